@@ -1,0 +1,70 @@
+"""The only module that imports Taichi: starting it, and the types that kernels are written in."""
+
+import contextlib
+import io
+import os
+from typing import Any
+
+import platformdirs
+
+os.environ["TI_SKIP_VERSION_CHECK"] = "ON"  # or Taichi reports to its makers' server
+with contextlib.redirect_stdout(io.StringIO()):  # its banner
+    import taichi as ti
+from taichi.lang.ast.ast_transformer_utils import ASTTransformerContext
+
+__all__ = ["ti"]
+
+# Taichi reads annotations at run time, and mypy cannot read Taichi's. These aliases suit both.
+Array: Any = ti.types.ndarray()
+Static: Any = ti.template()  # known at compile time, or passed by reference
+Value: Any = ti.template()  # a scalar, vector or matrix of any size that is only read
+Int: Any = ti.i32
+Float: Any = ti.f32
+Vec2: Any = ti.types.vector(2, ti.f32)
+Vec3: Any = ti.types.vector(3, ti.f32)
+Vec4: Any = ti.types.vector(4, ti.f32)
+Mat3: Any = ti.types.matrix(3, 3, ti.f32)
+
+LANES = 16
+Lanes: Any = ti.types.vector(LANES, ti.f32)  # a real SIMD value in the CPU's pixel kernels
+LanesArray: Any = ti.types.ndarray(dtype=Lanes)
+
+
+def _position(context: Any, node: Any) -> str:
+    return f'File "{context.file}", line {node.lineno + context.lineno_offset}\n'
+
+
+# Taichi word-wraps a source excerpt for every expression that it traces, in case of an error.
+# That is most of the start-up time when the kernel cache is warm.
+ASTTransformerContext.get_pos_info = _position
+
+_backend: str | None = None
+
+
+def start(backend: str, threads: int) -> None:
+    """Start Taichi afresh on `backend`, or raise RuntimeError. Earlier device arrays die."""
+    global _backend
+    _backend = None
+    with contextlib.redirect_stdout(io.StringIO()):
+        ti.init(
+            arch=getattr(ti, backend),
+            enable_fallback=False,
+            log_level=ti.ERROR,
+            cpu_max_num_threads=threads,
+            make_cpu_multithreading_loop=False,  # hand out blocks as threads come free
+            offline_cache_file_path=str(platformdirs.user_cache_path("tgs") / "kernels"),
+        )
+    _backend = backend
+
+
+def backend() -> str | None:
+    """The backend that is running: cuda, vulkan, metal or cpu."""
+    return _backend
+
+
+def on_cpu() -> bool:
+    return _backend == "cpu"
+
+
+def on_cuda() -> bool:
+    return _backend == "cuda"

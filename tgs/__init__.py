@@ -1,0 +1,28 @@
+"""Dynamic Gaussian splatting: multi-view video in, a scene playable from any viewpoint out."""
+
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+# In a checkout, `kernels` and `configs` lie beside the package instead of inside it.
+_checkout = Path(__file__).resolve().parent.parent
+if (_checkout / "pyproject.toml").is_file():
+    __path__.append(str(_checkout))
+
+if TYPE_CHECKING:
+    from tgs.camera import Camera
+    from tgs.errors import TgsError
+
+__all__ = ["Camera", "TgsError"]
+
+# Names load on first use, so that `--help` waits for neither torch nor Taichi.
+_MODULE_OF = {
+    "Camera": "tgs.camera",
+    "TgsError": "tgs.errors",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'tgs' has no attribute {name!r}")
+    return getattr(import_module(_MODULE_OF[name]), name)

@@ -1,0 +1,58 @@
+"""The one type that every dataset is read into."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from tgs.camera import Camera
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """The images of one physical camera, undistorted and all of one size."""
+
+    name: str
+    cameras: Sequence[Camera]
+    """One for each image. A fixed camera repeats one object."""
+    frames: np.ndarray
+    """[n] rising times, in frames from the first one used. They may be fractional."""
+    image: Callable[[int], np.ndarray]
+    """The i-th image, as contiguous uint8 [H, W, 3] or [H, W, 4]."""
+    depth_range: tuple[float, float] | None = None
+    """The nearest and farthest content, where the dataset states them."""
+    motion_mask: Callable[[int], np.ndarray] | None = None
+    """The i-th image's moving pixels, as bool [H, W], where they are known exactly."""
+
+    def __len__(self) -> int:
+        return len(self.frames)
+
+    @property
+    def is_fixed(self) -> bool:
+        return all(camera is self.cameras[0] for camera in self.cameras)
+
+
+@dataclass(frozen=True, eq=False)
+class Capture:
+    name: str
+    layout: str
+    frame_count: int
+    fps: float
+    first_frame: int
+    """The dataset's own number, from 0, of the first frame used."""
+    train: list[Track]
+    val: list[Track]
+    test: list[Track]
+    alpha: Literal["none", "matte", "ignore"] = "none"
+    """What a fourth channel means: `matte` is the scene's own opacity, with straight colours;
+    `ignore` is zero on pixels that must not count. Images have one unless this is `none`."""
+    points: np.ndarray | None = None
+    """[n, 6] starting positions and colours in [0, 1] that came with the dataset."""
+
+    @property
+    def extent(self) -> float:
+        """E: 1.1 times the largest distance of a training camera from their mean."""
+        cameras = {camera for track in self.train for camera in track.cameras}
+        positions = np.array(sorted(tuple(camera.position) for camera in cameras))
+        return 1.1 * float(np.linalg.norm(positions - positions.mean(0), axis=1).max())

@@ -1,0 +1,22 @@
+"""Which part of which dataset to use. Light to import, so that `--help` is quick."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class DataOptions:
+    data: str
+    """A dataset folder, or `demo` for the built-in scene."""
+    frames: tuple[int, int] | None = None
+    """Use frames START to STOP, STOP excluded. Default: the dataset's protocol."""
+    downscale: float | None = None
+    """Divide the frames' size by this. Default: the protocol, or 2 above 1,600 pixels wide."""
+    test_cameras: tuple[str, ...] | None = None
+    """Cameras to hold out and score. Default: the dataset's protocol."""
+    val_cameras: tuple[str, ...] = ()
+    """Cameras to hold out and score in place of the test cameras, for tuning."""
+    exclude_cameras: tuple[str, ...] = ()
+    """Cameras to ignore."""
+    cache_dir: Path | None = None
+    """Where decoded frames are kept. Default: the user's cache folder."""

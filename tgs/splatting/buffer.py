@@ -1,0 +1,70 @@
+"""Device memory, whoever owns it.
+
+On CUDA and the CPU a buffer is a torch tensor, which kernels use in place. On Vulkan and Metal it
+is a Taichi array that stays on the device, and torch sees only copies of it.
+"""
+
+from typing import Any
+
+import torch
+
+from tgs.kernels import runtime
+from tgs.kernels.runtime import ti
+
+_TAICHI_TYPE = {torch.float32: ti.f32, torch.int32: ti.i32, torch.uint8: ti.u8}
+
+
+def torch_device() -> torch.device:
+    """Where tensors live on the running backend."""
+    return torch.device("cuda" if runtime.on_cuda() else "cpu")
+
+
+def shares_memory() -> bool:
+    """Whether kernels work on torch's own tensors."""
+    return runtime.on_cuda() or runtime.on_cpu()
+
+
+class Buffer:
+    """An array for kernels: pass them `array`. No dimension may be empty."""
+
+    def __init__(self, array: Any) -> None:
+        self.array = array
+        self.shape = tuple(array.shape)
+
+    @staticmethod
+    def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> "Buffer":
+        if shares_memory():
+            return Buffer(torch.zeros(shape, dtype=dtype, device=torch_device()))
+        return Buffer(ti.ndarray(_TAICHI_TYPE[dtype], shape))
+
+    @staticmethod
+    def of(tensor: torch.Tensor) -> "Buffer":
+        """A buffer with these values, in the tensor's own memory where that is possible."""
+        if shares_memory():
+            return Buffer(tensor.detach().to(torch_device()).contiguous())
+        buffer = Buffer.zeros(*tensor.shape, dtype=tensor.dtype)
+        buffer.write(tensor)
+        return buffer
+
+    def read(self) -> torch.Tensor:
+        """The buffer itself on CUDA and the CPU. Elsewhere a copy, which waits for the device."""
+        if isinstance(self.array, torch.Tensor):
+            return self.array
+        return torch.from_numpy(self.array.to_numpy())
+
+    def write(self, tensor: torch.Tensor) -> None:
+        if isinstance(self.array, torch.Tensor):
+            self.array.copy_(tensor.detach())
+        else:
+            self.array.from_numpy(tensor.detach().cpu().contiguous().numpy())
+
+    def clear(self) -> None:
+        if isinstance(self.array, torch.Tensor):
+            self.array.zero_()
+        else:
+            self.array.fill(0)
+
+
+def synchronize() -> None:
+    """Wait until the device has finished."""
+    ti.sync()
