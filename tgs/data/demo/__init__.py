@@ -1,0 +1,75 @@
+"""`--data demo`: a ray traced multi-view video, of any size and length."""
+
+import numpy as np
+
+from tgs.camera import Camera
+from tgs.console import track
+from tgs.data.capture import Capture, Track
+from tgs.data.demo import scene
+from tgs.data.demo.spec import is_demo, parse_spec
+from tgs.data.demo.tracer import Tracer
+from tgs.data.options import DataOptions
+from tgs.data.split import split_cameras
+from tgs.errors import TgsError
+
+__all__ = ["exact_depth", "is_demo", "load_demo"]
+
+MEMORY_BUDGET = 1 << 30
+"""Bytes. A larger demo traces each image when it is asked for."""
+
+
+def load_demo(options: DataOptions) -> Capture:
+    """Call this on the main thread. Any thread may then read the images."""
+    spec = parse_spec(options.data)
+    start, stop = options.frames or (0, spec.frames)
+    if not 0 <= start < stop <= spec.frames:
+        raise TgsError(f"--frames {start} {stop}: {options.data} has frames 0 to {spec.frames}")
+    downscale = options.downscale or (2 if spec.width > 1600 else 1)
+    width, height = (max(1, round(side / downscale)) for side in (spec.width, spec.height))
+    rig = scene.rig(spec.cameras, spec.width, spec.height)
+    cameras = {name: camera.resized(width, height) for name, camera in rig.items()}
+    split = split_cameras(list(cameras), options, ["cam00"])
+
+    names = split.train + split.val + split.test
+    tracer = Tracer(cameras[names[0]])
+    times = np.arange(start, stop) / scene.FPS
+    keep = len(names) * len(times) * width * height * 3 <= MEMORY_BUDGET
+    tracks = {
+        name: _film(name, cameras[name], times, tracer, keep)
+        for name in track(names, "Tracing the demo")
+    }
+    train, val, test = (
+        [tracks[name] for name in part] for part in (split.train, split.val, split.test)
+    )
+    return Capture("demo", "demo", len(times), scene.FPS, start, train, val, test)
+
+
+def exact_depth(camera: Camera, frame: float) -> np.ndarray:
+    """[H, W] the z of the demo's surface at each pixel's centre. Frames count from its start."""
+    return Tracer(camera).depth(camera, frame / scene.FPS)
+
+
+def _film(name: str, camera: Camera, times: np.ndarray, tracer: Tracer, keep: bool) -> Track:
+    if keep:
+        colors = np.empty((len(times), camera.height, camera.width, 3), np.uint8)
+        bits = []
+        for index, time in enumerate(times):
+            picture = tracer.picture(camera, time)
+            colors[index] = picture.color
+            bits.append(np.packbits(picture.moving, axis=1))
+
+        def image(index: int) -> np.ndarray:
+            return colors[index]
+
+        def mask(index: int) -> np.ndarray:
+            return np.unpackbits(bits[index], axis=1, count=camera.width).view(bool)
+    else:
+
+        def image(index: int) -> np.ndarray:
+            return tracer.picture(camera, times[index]).color
+
+        def mask(index: int) -> np.ndarray:
+            return tracer.picture(camera, times[index]).moving
+
+    frames = np.arange(len(times), dtype=np.float64)
+    return Track(name, [camera] * len(times), frames, image, scene.DEPTH_RANGE, mask)
