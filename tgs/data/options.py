@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 
 @dataclass(frozen=True)
@@ -20,3 +21,13 @@ class DataOptions:
     """Cameras to ignore."""
     cache_dir: Path | None = None
     """Where decoded frames are kept. Default: the user's cache folder."""
+    cache_gb: float = 100.0
+    """The cache's size. Past it, what was used longest ago is deleted."""
+    layout: str | None = None
+    """How the folder is laid out (see `tgs check`). Default: detected."""
+    alpha: Literal["auto", "matte", "ignore", "none"] = "auto"
+    """What masks and alpha channels mean: the scene's opacity, pixels to ignore, or nothing."""
+    dataset_points: bool = False
+    """Start from the dataset's own points even if held-out cameras helped to make them."""
+    allow_missing_frames: bool = False
+    """Go on without the images that are missing from a sequence."""

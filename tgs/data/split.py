@@ -60,3 +60,11 @@ def number_in(name: str) -> int | None:
     """The number that a name ends in: 5 for `cam05`."""
     digits = name[len(name.rstrip("0123456789")) :]
     return int(digits) if digits else None
+
+
+def default_test_cameras(names: Sequence[str], published: int | None = None) -> list[str]:
+    """The camera with a protocol's number; else the first, if the rig can spare one."""
+    numbered = [name for name in names if number_in(name) == published]
+    if published is not None and len(numbered) == 1 and len(names) > 2:
+        return numbered
+    return list(names[:1]) if len(names) >= 8 else []

@@ -1,0 +1,93 @@
+"""What a layout's reader gives: where the pictures are and how they were taken, but no pixels."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from tgs.camera import Camera
+from tgs.data.footage import Footage, Size
+from tgs.data.lens import Distortion
+from tgs.errors import TgsError
+from tgs.limits import check_image_size
+
+
+@dataclass(frozen=True, eq=False)
+class Feed:
+    """One physical camera."""
+
+    name: str
+    footage: Footage
+    cameras: Sequence[Camera]
+    """At the calibrated size: one if the camera is fixed, or else one for each picture."""
+    distortion: Distortion | None = None
+    depth_range: tuple[float, float] | None = None
+    masks: Sequence[Path] | None = None
+    """One for all pictures, or one for each."""
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """How a dataset is published to be used. The user's options override it."""
+
+    test: Sequence[str] = ()
+    exclude: Sequence[str] = ()
+    frames: int | None = None
+    """How many are used, from the first."""
+    downscale: float | None = None
+    fps: float = 30.0
+    """Of image files, which state none."""
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    read: Callable[[], np.ndarray]
+    """[n, 6] positions and colours in [0, 1]."""
+    seen_by: Collection[str]
+    """The cameras whose pictures may have shaped them."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    feeds: list[Feed]
+    protocol: Protocol
+    points: Points | None = None
+    frame_count: int | None = None
+    """Stated where cameras need not film at the same time. Otherwise their common span counts."""
+    sync: Path | None = None
+    """The file of time offsets, if it may lie elsewhere than in the dataset's folder."""
+    masks_mean: Literal["matte", "ignore", "none"] = "ignore"
+    notes: Sequence[str] = ()
+
+
+def make_camera(
+    source: object, size: Size, lens: Sequence[float], world_to_camera: np.ndarray
+) -> Camera:
+    """A camera from a file's numbers. `lens` is fx, fy, cx, cy; the pose is 3x4 or 4x4."""
+    pose = np.vstack([world_to_camera[:3], [0, 0, 0, 1]])
+    if not np.isfinite([*pose.flat, *size, *lens]).all():
+        raise TgsError(f"{source} has NaN or infinity in its pose or intrinsics")
+    check_image_size(*size, source)
+    rotation = pose[:3, :3]
+    if np.abs(rotation @ rotation.T - np.eye(3)).max() > 0.02:
+        raise TgsError(f"{source} has a pose whose 3x3 part is not a rotation")
+    if np.linalg.det(rotation) < 0:
+        raise TgsError(f"{source} has a mirrored pose: one axis points the wrong way")
+    fx, fy, cx, cy = (float(value) for value in lens)
+    if min(fx, fy) <= 0:
+        raise TgsError(f"{source} has a focal length that is not positive")
+    return Camera(round(size[0]), round(size[1]), fx, fy, cx, cy, pose)
+
+
+def inverse_pose(axes: np.ndarray, position: np.ndarray) -> np.ndarray:
+    """[3, 4] world to camera, from the camera's right, down and forward axes as columns."""
+    with np.errstate(all="ignore"):  # `make_camera` names what is wrong with the result.
+        rotation = (axes / np.linalg.norm(axes, axis=0).mean()).T
+        return np.column_stack([rotation, -rotation @ position])
+
+
+def lens_of(matrix: np.ndarray) -> tuple[float, float, float, float]:
+    """fx, fy, cx, cy of a 3x3 intrinsic matrix."""
+    return matrix[0, 0], matrix[1, 1], matrix[0, 2], matrix[1, 2]

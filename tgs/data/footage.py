@@ -1,0 +1,67 @@
+"""What a video and a sequence of image files have in common."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+Size = tuple[int, int]
+"""Width and height."""
+
+
+@dataclass(frozen=True, eq=False)
+class Header:
+    size: Size
+    """As stored."""
+    turns: tuple[int, int]
+    """The anticlockwise quarter turns with its rotation tag and without, the likelier first.
+    Calibration tools see videos upright, but mostly ignore an image's EXIF orientation."""
+    has_alpha: bool
+
+
+class Footage(ABC):
+    """The pictures of one camera. Nothing is read until it is asked for."""
+
+    path: Path
+    """The file or folder, for messages."""
+
+    @property
+    @abstractmethod
+    def header(self) -> Header: ...
+
+    @property
+    @abstractmethod
+    def fps(self) -> float | None:
+        """Frames a second, if the footage states it."""
+
+    @abstractmethod
+    def frames(self, fps: float) -> np.ndarray:
+        """[n] each picture's time, on a clock that ticks `fps` times a second."""
+
+    @abstractmethod
+    def files(self, indices: Sequence[int]) -> list[Path]:
+        """The files that hold these pictures."""
+
+    @abstractmethod
+    def read(self, indices: Sequence[int], size: Size, threads: int = 1) -> Iterator[np.ndarray]:
+        """The pictures at rising `indices`, as stored but resized: uint8 RGB or RGBA."""
+
+
+def turned(size: Size, turns: int) -> Size:
+    return (size[1], size[0]) if turns % 2 else size
+
+
+def resize(image: np.ndarray, size: Size) -> np.ndarray:
+    """Average over each new pixel's area. A transparent pixel lends no colour."""
+    if image.shape[1::-1] == size:
+        return image
+    if image.shape[2:] != (4,):
+        return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+    weighted = image.astype(np.float32)
+    weighted[..., :3] *= weighted[..., 3:]
+    small = cv2.resize(weighted, size, interpolation=cv2.INTER_AREA)
+    small[..., :3] /= np.maximum(small[..., 3:], 1e-6)
+    return np.rint(small).astype(np.uint8)

@@ -1,0 +1,54 @@
+"""Panoptic Sports, as prepared for Dynamic 3D Gaussians."""
+
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+from natsort import natsorted
+
+from tgs.data.dataset import Dataset, Feed, Points, Protocol, lens_of, make_camera
+from tgs.data.listing import find
+from tgs.data.options import DataOptions
+from tgs.data.stills import Stills
+from tgs.data.text import parsing, read_json, relative_path
+from tgs.errors import TgsError
+
+
+def read(folder: Path, calibration: Path, options: DataOptions) -> Dataset:
+    train = _feeds(folder, calibration)
+    test_meta, cloud = find([folder], "test_meta.json"), find([folder], "init_pt_cld.npz")
+    test = _feeds(folder, test_meta) if test_meta else []
+    # The points come from depth sensors, and their colours from the training cameras.
+    points = Points(lambda: _points(cloud), [feed.name for feed in train]) if cloud else None
+    feeds = natsorted(train + test, key=lambda feed: feed.name)
+    return Dataset(feeds, Protocol(test=[feed.name for feed in test]), points)
+
+
+def _feeds(folder: Path, path: Path) -> list[Feed]:
+    """The file lists by frame, then by camera. A frame need not list every camera."""
+    meta = read_json(path)
+    listed: dict[str, list[tuple[int, Path, list, list]]] = {}
+    with parsing(path, "Panoptic metadata"):
+        for frame, row in enumerate(zip(meta["fn"], meta["k"], meta["w2c"], strict=True)):
+            for name, k, w2c in zip(*row, strict=True):
+                image = relative_path(folder / "ims", name)
+                listed.setdefault(image.parent.name, []).append((frame, image, k, w2c))
+        feeds = []
+        for name, views in listed.items():
+            frames, images, *_ = zip(*views, strict=True)
+            is_fixed = all(view[2:] == views[0][2:] for view in views)
+            source, size = f"{path}: camera {name}", (meta["w"], meta["h"])
+            cameras = [
+                make_camera(source, size, lens_of(np.array(k, float)), np.array(w2c, float))
+                for _, _, k, w2c in (views[:1] if is_fixed else views)
+            ]
+            feeds.append(Feed(name, Stills(images, frames), cameras))
+    return feeds
+
+
+def _points(path: Path) -> np.ndarray:
+    try:
+        with parsing(path, "a point cloud"), np.load(path) as archive:
+            return archive["data"][:, range(6)]
+    except (BadZipFile, MemoryError) as error:
+        raise TgsError(f"{path} is truncated or damaged: {error}") from error

@@ -1,0 +1,201 @@
+"""`transforms*.json`: D-NeRF's file for each split, and nerfstudio's single file.
+
+The files list images, not cameras. Images that share a pose are one fixed camera's; where poses do
+not repeat from one time to the next, a file's images are one moving camera's.
+"""
+
+import math
+import os
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from natsort import natsorted
+
+from tgs.camera import Camera
+from tgs.data.dataset import Dataset, Feed, Points, Protocol, inverse_pose, make_camera
+from tgs.data.footage import Size
+from tgs.data.lens import Distortion, opencv_distortion
+from tgs.data.listing import IMAGE_SUFFIXES, find
+from tgs.data.options import DataOptions
+from tgs.data.split import default_test_cameras
+from tgs.data.stills import Stills, open_image
+from tgs.data.text import parsing, read_json, relative_path
+from tgs.errors import TgsError
+from tgs.limits import MAX_FRAMES, check_count
+
+EVERY_TENTH = "every-10th"
+"""As one of `--val-cameras`: every tenth image of the moving training camera."""
+
+
+@dataclass(frozen=True, eq=False)
+class _View:
+    image: Path
+    time: float | None
+    camera: Camera
+    distortion: Distortion | None
+    mask: Path | None
+
+    @property
+    def optics(self) -> tuple:
+        """Equal for images that one map undistorts."""
+        size = self.camera.width, self.camera.height
+        if self.distortion is None:
+            return size
+        return *size, self.distortion.description, self.camera.intrinsics.tobytes()
+
+    @property
+    def placement(self) -> tuple:
+        """Equal for the images of one fixed camera."""
+        pose = self.camera.world_to_camera.round(6) + 0.0  # Adding zero turns -0.0 into 0.0.
+        return self.optics, self.camera.intrinsics.tobytes(), pose.tobytes()
+
+
+def read(folder: Path, calibration: Path, options: DataOptions) -> Dataset:
+    files = {"train": calibration}
+    if calibration.stem.lower() == "transforms_train":
+        found = {part: find([folder], f"transforms_{part}.json") for part in ("val", "test")}
+        files |= {part: path for part, path in found.items() if path}
+    metas = {part: read_json(path) for part, path in files.items()}
+    views = {part: _views(files[part], meta) for part, meta in metas.items()}
+    frame_of, frame_count = _clock(views, calibration)
+    groups = {part: _cameras(views[part], part, len(files) > 1) for part in views}
+    if EVERY_TENTH in options.val_cameras and "train" in groups["train"]:
+        moving = groups["train"]["train"]
+        groups["train"]["train"] = [view for i, view in enumerate(moving) if i % 10 != 5]
+        groups["train"] |= {EVERY_TENTH: moving[5::10]} if moving[5::10] else {}
+
+    feeds = [_feed(name, own, frame_of) for part in groups.values() for name, own in part.items()]
+    names = [feed.name for feed in feeds]
+    test = list(groups.get("test", ())) if len(files) > 1 else default_test_cameras(names)
+    cloud = relative_path(folder, str(metas["train"].get("ply_file_path", "")))
+    points = Points(lambda: _points(cloud), names) if cloud.is_file() else None
+    protocol = Protocol(test, exclude=list(groups.get("val", ())))
+    return Dataset(feeds, protocol, points, frame_count)
+
+
+def _views(path: Path, meta: Any) -> list[_View]:
+    with parsing(path, "a list of posed images"):
+        check_count(len(meta["frames"]), MAX_FRAMES, "images", path)
+        if not meta["frames"]:
+            raise TgsError(f"{path} lists no image")
+        sizes: dict[Path, Size] = {}
+        return [_view(path, meta | frame, sizes) for frame in meta["frames"]]
+
+
+def _view(path: Path, entry: dict[str, Any], sizes: dict[Path, Size]) -> _View:
+    """One image. `entry` has its own keys over the file's; `sizes` remembers each folder's."""
+    image = relative_path(path.parent, entry["file_path"])
+    if image.suffix.lower() not in IMAGE_SUFFIXES:
+        spellings = [image.with_name(image.name + s) for s in (".png", ".jpg", ".PNG", ".JPG")]
+        image = next((spelling for spelling in spellings if spelling.is_file()), spellings[0])
+    if "w" in entry:
+        width, height = float(entry["w"]), float(entry["h"])
+    else:
+        if image.parent not in sizes:
+            if not image.is_file():
+                raise TgsError(f"{image} is missing, though {path.name} lists it")
+            with open_image(image) as opened:
+                sizes[image.parent] = opened.size
+        width, height = sizes[image.parent]
+    fx = _focal(entry, "x", width)
+    fy = _focal(entry, "y", height) if {"fl_y", "camera_angle_y"} & entry.keys() else fx
+    lens = fx, fy, float(entry.get("cx", width / 2)), float(entry.get("cy", height / 2))
+    to_world = np.array(entry["transform_matrix"], np.float64)
+    pose = inverse_pose(to_world[:3, :3] * (1, -1, -1), to_world[:3, 3])
+    source = f"{path}: {entry['file_path']}"
+    camera = make_camera(source, (round(width), round(height)), lens, pose)
+    time = float(entry["time"]) if "time" in entry else None
+    if time is not None and not math.isfinite(time):
+        raise TgsError(f"{source} has a time of {time}")
+    mask = relative_path(path.parent, entry["mask_path"]) if entry.get("mask_path") else None
+    return _View(image, time, camera, _distortion(entry, source), mask)
+
+
+def _focal(entry: dict[str, Any], axis: str, side: float) -> float:
+    if f"fl_{axis}" in entry:
+        return float(entry[f"fl_{axis}"])
+    return side / 2 / (math.tan(float(entry[f"camera_angle_{axis}"]) / 2) or math.nan)
+
+
+def _distortion(entry: dict[str, Any], source: str) -> Distortion | None:
+    model = entry.get("camera_model", "OPENCV_FISHEYE" if entry.get("is_fisheye") else "OPENCV")
+    k1, k2, k3, k4, p1, p2 = (float(entry.get(k, 0)) for k in ("k1", "k2", "k3", "k4", "p1", "p2"))
+    if "distortion_params" in entry:
+        k1, k2, k3, k4, p1, p2 = entry["distortion_params"]
+    if model == "OPENCV_FISHEYE":
+        return opencv_distortion([k1, k2, k3, k4], source, fisheye=True)
+    if model not in ("OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "RADIAL", "SIMPLE_RADIAL"):
+        raise TgsError(f"{source} has camera_model {model}; OPENCV and OPENCV_FISHEYE are read")
+    if k4:
+        raise TgsError(f"{source} has a k4, which only camera_model OPENCV_FISHEYE defines")
+    return opencv_distortion([k1, k2, p1, p2, k3], source)
+
+
+def _clock(views: dict[str, list[_View]], path: Path) -> tuple[dict[float, float], int | None]:
+    """The frame of each stated time, and their count: one for each distinct training time."""
+    times = {view.time for part in views.values() for view in part}
+    stated = [time for time in times if time is not None]
+    if not stated:
+        return {}, None
+    if None in times:
+        raise TgsError(f"{path} gives a time for some images and not for others")
+    first, span = min(stated), max(stated) - min(stated)
+    count = max(len({view.time for view in views["train"]}), 2 if span else 1)
+    return {time: round((time - first) / (span or 1) * (count - 1), 3) for time in stated}, count
+
+
+def _cameras(views: list[_View], part: str, is_split: bool) -> dict[str, list[_View]]:
+    """Group a file's images by physical camera, each in order of time."""
+    views = natsorted(views, key=lambda view: (view.time or 0, str(view.image)))
+    fixed, moving = defaultdict(list), defaultdict(list)
+    for view in views:
+        fixed[view.placement].append(view)
+        moving[view.optics].append(view)
+    is_timed = views[0].time != views[-1].time
+    if 2 * len(fixed) > len(views) and (is_timed or is_split):
+        groups = [[replace(v, time=v.time or 0) for v in group] for group in moving.values()]
+        return {f"{part}-{i + 1}" if i else part: group for i, group in enumerate(groups)}
+    groups = list(fixed.values())
+    names = _names(groups) or [f"{part}-{i + 1}" for i in range(len(groups))]
+    return dict(natsorted(zip(names, groups, strict=True), key=lambda item: item[0]))
+
+
+def _names(groups: list[list[_View]]) -> list[str] | None:
+    """Fixed cameras are named by their folders, or else by how their file names start."""
+    folders = [group[0].image.parent.name for group in groups]
+    stems = [
+        os.path.commonprefix([view.image.stem for view in group]).rstrip("0123456789").rstrip("_-")
+        if len(group) > 1
+        else group[0].image.stem
+        for group in groups
+    ]
+    # One camera's folder is `images`, say, and tells nothing.
+    choices = [folders, stems] if len(groups) > 1 else [stems, folders]
+    return next((names for names in choices if all(names) and len(set(names)) == len(names)), None)
+
+
+def _feed(name: str, views: list[_View], frame_of: dict[float, float]) -> Feed:
+    times = [view.time for view in views if view.time is not None]
+    footage = Stills([view.image for view in views], [frame_of.get(t, 0) for t in times] or None)
+    is_fixed = all(view.placement == views[0].placement for view in views)
+    cameras = [view.camera for view in (views[:1] if is_fixed else views)]
+    masks = [view.mask for view in views if view.mask]
+    if 0 < len(masks) < len(views):
+        bare = next(view.image for view in views if not view.mask)
+        raise TgsError(f"{bare} has no mask_path, though other images of its camera do")
+    return Feed(name, footage, cameras, views[0].distortion, masks=masks)
+
+
+def _points(path: Path) -> np.ndarray:
+    from plyfile import PlyData, PlyParseError
+
+    try:
+        with parsing(path, "a coloured point cloud"):
+            vertices = PlyData.read(path)["vertex"]
+            colors = [vertices[name] / 255 for name in ("red", "green", "blue")]
+            return np.column_stack([*(vertices[name] for name in "xyz"), *colors])
+    except (PlyParseError, MemoryError) as error:
+        raise TgsError(f"{path} is truncated or damaged: {error}") from error

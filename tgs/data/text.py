@@ -1,0 +1,32 @@
+"""Reading calibration files, with messages that name them."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tgs.errors import TgsError
+
+
+@contextmanager
+def parsing(path: Path, expected: str) -> Iterator[None]:
+    """Blame `path` for whatever the block cannot make sense of."""
+    try:
+        yield
+    except KeyError as error:
+        raise TgsError(f"{path} is not {expected}: it lacks {error}") from error
+    except UnicodeDecodeError as error:
+        raise TgsError(f"{path} is not UTF-8 text: save it as UTF-8") from error
+    except (ValueError, TypeError, IndexError, AttributeError, EOFError, RecursionError) as error:
+        raise TgsError(f"{path} is not {expected}: {error}") from error
+
+
+def read_json(path: Path) -> Any:
+    with parsing(path, "valid JSON"):
+        return json.loads(path.read_bytes())
+
+
+def relative_path(folder: Path, written: str) -> Path:
+    """A path that a file states, with either kind of slash."""
+    return folder / written.replace("\\", "/")
