@@ -1,0 +1,97 @@
+"""The static scene: a depth for every cell of every view, matched where possible, else filled."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from tgs.kernels.stereo import CELL
+from tgs.seeding import stereo
+from tgs.seeding.views import Views
+
+MIN_MARGIN = 0.05  # a cell that matches no better than this at its depth has no texture to match
+TOLERANCE = 0.02  # depths this close, as a ratio, are one surface
+
+
+@dataclass(frozen=True, eq=False)
+class Background:
+    depth: Tensor  # [views, rows, columns], with no gaps
+    keep: Tensor  # the cells that together cover the scene once
+
+
+def find_background(
+    views: Views, images: Tensor, busy: Tensor, near: float, known: Tensor, fallback: float
+) -> Background:
+    """`images` [views, H, W, 3] show the empty scene, but for the `busy` cells. `known` [n, 3]
+    points stand in where matching fails, and the depth `fallback` where a view has nothing."""
+    matched = _match(views, images, near)
+    sure = stereo.confirmed(views, matched, TOLERANCE)
+    anchors = stereo.confirmed(views, matched, TOLERANCE / 2, witnesses=1)
+    anchors = sure.where(sure.isfinite(), anchors)
+    anchors = anchors.where(anchors.isfinite(), views.depth_of(known, busy))
+
+    # Whatever stands out from its calm surroundings in a busy place is the ghost of a mover.
+    calm = fill(anchors.where(~busy, torch.nan), fallback)
+    ghost = busy & (anchors < (1 - 3 * TOLERANCE) * calm)
+    anchors = anchors.where(~ghost, torch.nan)
+    depth = fill(anchors, fallback)
+
+    guessed = anchors.isnan()
+    _, points = stereo.cell_points(views, depth)
+    agree, through = stereo.votes(views, points, anchors, TOLERANCE)
+    floating = (through > agree + 1).view(depth.shape) & guessed
+
+    # A surface goes to a view that matched it, saw it calm, and saw it in most detail.
+    rank = (depth / views.focal[:, None, None]).log() + 4 * guessed + 2 * busy
+    tolerance = torch.where(guessed, 5 * TOLERANCE, 1.5 * TOLERANCE)
+    return Background(
+        depth, stereo.owned(views, depth.where(~floating, torch.nan), rank, tolerance)
+    )
+
+
+def _match(views: Views, images: Tensor, near: float) -> Tensor:
+    """Sweep all depths on small images, then each view's own range at full size."""
+    shape = (len(views), views.height // CELL, views.width // CELL)
+    unknown = images.new_full(shape, torch.nan)
+    if not views.baseline:
+        return unknown
+    small = views.shrunk(15_000)
+    thumbnails = functional.interpolate(
+        images.permute(0, 3, 1, 2), (small.height, small.width), mode="area"
+    ).permute(0, 2, 3, 1)
+    ones = images.new_ones(len(views))
+    planes = stereo.planes_between(small, ones * near, ones * max(2 * near, views.horizon))
+    rough = stereo.confirmed(small, _sweep_all(small, thumbnails, planes), 2 * TOLERANCE)
+    if not rough.isfinite().any():
+        return unknown
+    limits = rough.flatten(1).nanquantile(images.new_tensor([0.002, 0.998]), dim=1)
+    nearest, farthest = limits.where(limits.isfinite(), limits.nanmedian(1, keepdim=True).values)
+    return _sweep_all(views, images, stereo.planes_between(views, nearest / 1.15, farthest * 1.25))
+
+
+def _sweep_all(views: Views, images: Tensor, planes: Tensor) -> Tensor:
+    wanted = torch.ones_like(images[:, ::CELL, ::CELL, 0], dtype=torch.bool)
+    depth, margin = stereo.sweep(views, images, wanted, planes)
+    return depth.where(margin > MIN_MARGIN, torch.nan)
+
+
+def fill(depth: Tensor, fallback: float) -> Tensor:
+    """Close the gaps smoothly. It is inverse depth that is spread, since on a plane that is linear."""
+    return 1 / _spread(1 / depth[:, None], 1 / fallback)[:, 0]
+
+
+def _spread(values: Tensor, fallback: float) -> Tensor:
+    """Replace NaN by the harmonic function of the other values, solved from coarse to fine."""
+    known = values.isfinite()
+    if values.shape[2:] == (1, 1):
+        return values.where(known, values.nanmedian().nan_to_num(fallback))
+    sums, counts = (
+        functional.avg_pool2d(part, 2, ceil_mode=True)
+        for part in (values.nan_to_num(0), known.float())
+    )
+    guess = functional.interpolate(_spread(sums / counts, fallback), values.shape[2:])
+    for _ in range(8):
+        padded = functional.pad(values.where(known, guess), (1, 1, 1, 1), mode="replicate")
+        guess = functional.avg_pool2d(padded, 3, stride=1)
+    return values.where(known, guess)
