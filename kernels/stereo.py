@@ -9,6 +9,8 @@ from tgs.kernels.runtime import Array, Float, Int, Value, ti
 
 CELL = 3
 RADIUS = 2  # of the patch compared, in pixels
+MAX_STRETCH = 2.5  # of a patch, from one view to another
+BORDER = 11  # pixels around the grey images, so that no patch reaches outside
 SOURCES = 4  # views compared with each patch; the best two count, so two may be blocked
 MIN_COSINE = 0.6  # between two rays to a point; past that, patches do not look alike
 NOISE = 4e-6  # the variance of grey values that counts as no texture
@@ -37,28 +39,20 @@ def _in_frame(image: Value, seen: Value) -> Value:
 
 
 @ti.func
-def _bilinear(grey: Value, view: Value, at: Value) -> Value:
-    x = ti.min(ti.max(at.x - 0.5, 0.0), grey.shape[2] - 1.001)
-    y = ti.min(ti.max(at.y - 0.5, 0.0), grey.shape[1] - 1.001)
-    i, j = int(y), int(x)
-    upper = grey[view, i, j] + (x - j) * (grey[view, i, j + 1] - grey[view, i, j])
-    lower = grey[view, i + 1, j] + (x - j) * (grey[view, i + 1, j + 1] - grey[view, i + 1, j])
-    return upper + (y - i) * (lower - upper)
-
-
-@ti.func
 def _texture_cost(
-    grey: Value, view: Value, y: Value, x: Value, source: Value, at: Value, dx: Value, dy: Value
+    grey: Value, view: Value, pixel: Value, source: Value, at: Value, dx: Value, dy: Value
 ) -> Value:
     """1 − (2·cov + c)/(var₁ + var₂ + c), capped at 1: blank matches blank, and nothing else."""
-    base, source_base = grey[view, y, x], _bilinear(grey, source, at)  # keeps the sums small
+    row, column = 2 * (pixel.y + BORDER), 2 * (pixel.x + BORDER)
+    centre = 2 * (at + BORDER) - 0.5  # so that truncating finds the nearest half pixel
+    # Taking the centres' values off keeps the sums small.
+    base, source_base = grey[view, row, column], grey[source, int(centre.y), int(centre.x)]
     sum_a, sum_b, squares, products = 0.0, 0.0, 0.0, 0.0
     for i in range(-RADIUS, RADIUS + 1):
-        row = ti.min(ti.max(y + i, 0), grey.shape[1] - 1)
         for j in range(-RADIUS, RADIUS + 1):
-            column = ti.min(ti.max(x + j, 0), grey.shape[2] - 1)
-            a = grey[view, row, column] - base
-            b = _bilinear(grey, source, at + (column - x) * dx + (row - y) * dy) - source_base
+            there = int(centre + (2 * i) * dy + (2 * j) * dx)
+            a = grey[view, row + 2 * i, column + 2 * j] - base
+            b = grey[source, there.y, there.x] - source_base
             sum_a, sum_b = sum_a + a, sum_b + b
             squares, products = squares + a * a + b * b, products + a * b
     count = (2 * RADIUS + 1) ** 2
@@ -68,14 +62,49 @@ def _texture_cost(
 
 
 @ti.func
-def _color_cost(colors: Value, view: Value, y: Value, x: Value, source: Value, at: Value) -> Value:
+def _color_cost(colors: Value, view: Value, pixel: Value, source: Value, at: Value) -> Value:
     """3·Σ|a − b| / (Σ(a + b) + 0.3), capped at 1."""
     i, j = ti.min(int(at.y), colors.shape[1] - 1), ti.min(int(at.x), colors.shape[2] - 1)
     difference, level = 0.0, 0.3
     for channel in range(3):
-        a, b = colors[view, y, x, channel], colors[source, i, j, channel]
+        a, b = colors[view, pixel.y, pixel.x, channel], colors[source, i, j, channel]
         difference, level = difference + ti.abs(a - b), level + a + b
     return ti.min(3 * difference / level, 1.0)
+
+
+@ti.func
+def _match_cost(
+    to_pixel: Value,
+    to_world: Value,
+    neighbours: Value,
+    grey: Value,
+    colors: Value,
+    view: Value,
+    pixel: Value,
+    point: Value,
+    depth: Value,
+) -> Value:
+    """The mean of the two lowest costs among the nearest SOURCES views that see `point`."""
+    ray = (point - _row(to_world, view, 3)).normalized()
+    best, second, used, rank = 1.0, 1.0, 0, 0
+    while used < SOURCES and rank < neighbours.shape[1]:
+        source = neighbours[view, rank]
+        seen = _apply(to_pixel, source, point) + _row(to_pixel, source, 3)
+        if (source != view) & _in_frame(colors, seen):
+            other_ray = point - _row(to_world, source, 3)
+            if ray.dot(other_ray) > MIN_COSINE * other_ray.norm():
+                at = seen.xy / seen.z
+                # Where a step of one pixel on the plane lands in the source, to first order.
+                right = _apply(to_pixel, source, _row(to_world, view, 0)) * (depth / seen.z)
+                down = _apply(to_pixel, source, _row(to_world, view, 1)) * (depth / seen.z)
+                dx = ti.math.clamp(right.xy - at * right.z, -MAX_STRETCH, MAX_STRETCH)
+                dy = ti.math.clamp(down.xy - at * down.z, -MAX_STRETCH, MAX_STRETCH)
+                cost = (1 - COLOR_WEIGHT) * _texture_cost(grey, view, pixel, source, at, dx, dy)
+                cost += COLOR_WEIGHT * _color_cost(colors, view, pixel, source, at)
+                best, second = ti.min(best, cost), ti.min(second, ti.max(best, cost))
+                used += 1
+        rank += 1
+    return 0.5 * (ti.select(used > 0, best, UNSEEN_COST) + ti.select(used > 1, second, UNSEEN_COST))
 
 
 @ti.func
@@ -96,51 +125,33 @@ def _objections(clear: Value, to_pixel: Value, point: Value, limit: Value) -> Va
 @ti.kernel
 def match_patches(
     cells: Array,  # [n, 3] view, row, column
+    limits: Array,  # [n, 2] the nearest and farthest depth worth trying
     planes: Array,  # [views, planes] inverse depths
     to_pixel: Array,  # [views, 4, 3]: (x, y, z, 1) · this = depth · (u, v, 1)
     to_world: Array,  # [views, 4, 3]: its inverse
-    neighbours: Array,  # [views, views] the views, nearest first; the view itself is skipped
-    grey: Array,  # [views, H, W]
+    neighbours: Array,  # [views, views] nearest first; a view skips itself
+    grey: Array,  # with a BORDER, and sampled every half pixel, which saves interpolating
     colors: Array,  # [views, H, W, 3]
     clear: Array,  # [views, H, W] the depth up to which each ray is known to be empty
-    max_objections: Int,  # negative: do not read `clear`
-    costs: Array,  # [n, planes] out
+    max_objections: Int,  # 0: do not read `clear`
+    costs: Array,  # [n, planes] out; 1 where a plane is ruled out
 ):
     ti.loop_config(block_dim=128)
     for cell, plane in ti.ndrange(cells.shape[0], planes.shape[1]):
         view = cells[cell, 0]
-        y, x = cells[cell, 1] * CELL + CELL // 2, cells[cell, 2] * CELL + CELL // 2
-        depth = 1 / planes[view, plane]
-        ray = _apply(to_world, view, ti.Vector([x + 0.5, y + 0.5, 1.0]))
-        point = _row(to_world, view, 3) + depth * ray
-        objections = 0
-        if max_objections >= 0:
-            objections = _objections(clear, to_pixel, point, max_objections)
-        cost = 1.0
-        if objections <= ti.max(max_objections, 0):
-            best, second, used, rank = 1.0, 1.0, 0, 0
-            while used < SOURCES and rank < neighbours.shape[1]:
-                source = neighbours[view, rank]
-                seen = _apply(to_pixel, source, point) + _row(to_pixel, source, 3)
-                other_ray = point - _row(to_world, source, 3)
-                alike = ray.dot(other_ray) > MIN_COSINE * ray.norm() * other_ray.norm()
-                if (source != view) & _in_frame(grey, seen) & alike:
-                    at = seen.xy / seen.z
-                    # Where a step of one pixel on the plane lands in the source, to first order.
-                    right = _apply(to_pixel, source, _row(to_world, view, 0)) * (depth / seen.z)
-                    down = _apply(to_pixel, source, _row(to_world, view, 1)) * (depth / seen.z)
-                    dx, dy = right.xy - at * right.z, down.xy - at * down.z
-                    one = (1 - COLOR_WEIGHT) * _texture_cost(grey, view, y, x, source, at, dx, dy)
-                    one += COLOR_WEIGHT * _color_cost(colors, view, y, x, source, at)
-                    best, second = ti.min(best, one), ti.min(second, ti.max(best, one))
-                    used += 1
-                rank += 1
-            if used < 2:
-                second = UNSEEN_COST
-            if used < 1:
-                best = UNSEEN_COST
-            cost = ti.min(0.5 * (best + second) + OBJECTION_COST * objections, 1.0)
-        costs[cell, plane] = cost
+        depth, cost = 1 / planes[view, plane], 1.0
+        if (depth >= limits[cell, 0]) & (depth <= limits[cell, 1]):
+            pixel = ti.Vector([cells[cell, 2], cells[cell, 1]]) * CELL + CELL // 2
+            ray = _apply(to_world, view, ti.Vector([pixel.x + 0.5, pixel.y + 0.5, 1.0]))
+            point = _row(to_world, view, 3) + depth * ray
+            objections = 0
+            if max_objections > 0:
+                objections = _objections(clear, to_pixel, point, max_objections)
+            if objections <= max_objections:
+                cost = OBJECTION_COST * objections + _match_cost(
+                    to_pixel, to_world, neighbours, grey, colors, view, pixel, point, depth
+                )
+        costs[cell, plane] = ti.min(cost, 1.0)
 
 
 @ti.kernel

@@ -1,28 +1,22 @@
 """The static scene: a depth for every cell of every view, matched where possible, else filled."""
 
-from dataclasses import dataclass
-
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from tgs.kernels.stereo import CELL
 from tgs.seeding import stereo
+from tgs.seeding.sampling import Surface
 from tgs.seeding.views import Views
 
+ANY_DEPTH = 1e30
 MIN_MARGIN = 0.05  # a cell that matches no better than this at its depth has no texture to match
 TOLERANCE = 0.02  # depths this close, as a ratio, are one surface
 
 
-@dataclass(frozen=True, eq=False)
-class Background:
-    depth: Tensor  # [views, rows, columns], with no gaps
-    keep: Tensor  # the cells that together cover the scene once
-
-
 def find_background(
     views: Views, images: Tensor, busy: Tensor, near: float, known: Tensor, fallback: float
-) -> Background:
+) -> Surface:
     """`images` [views, H, W, 3] show the empty scene, but for the `busy` cells. `known` [n, 3]
     points stand in where matching fails, and the depth `fallback` where a view has nothing."""
     matched = _match(views, images, near)
@@ -43,11 +37,10 @@ def find_background(
     floating = (through > agree + 1).view(depth.shape) & guessed
 
     # A surface goes to a view that matched it, saw it calm, and saw it in most detail.
-    rank = (depth / views.focal[:, None, None]).log() + 4 * guessed + 2 * busy
+    penalty = 4.0 * guessed + 2.0 * busy
     tolerance = torch.where(guessed, 5 * TOLERANCE, 1.5 * TOLERANCE)
-    return Background(
-        depth, stereo.owned(views, depth.where(~floating, torch.nan), rank, tolerance)
-    )
+    owner = stereo.owners(views, depth.where(~floating, torch.nan), penalty, tolerance)
+    return Surface(views, images, depth, owner, (-penalty).exp())
 
 
 def _match(views: Views, images: Tensor, near: float) -> Tensor:
@@ -62,17 +55,29 @@ def _match(views: Views, images: Tensor, near: float) -> Tensor:
     ).permute(0, 2, 3, 1)
     ones = images.new_ones(len(views))
     planes = stereo.planes_between(small, ones * near, ones * max(2 * near, views.horizon))
-    rough = stereo.confirmed(small, _sweep_all(small, thumbnails, planes), 2 * TOLERANCE)
+    rough = _sweep(small, thumbnails, planes, images.new_tensor([0, ANY_DEPTH]))
+    rough = stereo.confirmed(small, rough, 2 * TOLERANCE)
     if not rough.isfinite().any():
         return unknown
     limits = rough.flatten(1).nanquantile(images.new_tensor([0.002, 0.998]), dim=1)
     nearest, farthest = limits.where(limits.isfinite(), limits.nanmedian(1, keepdim=True).values)
-    return _sweep_all(views, images, stereo.planes_between(views, nearest / 1.15, farthest * 1.25))
+    planes = stereo.planes_between(views, nearest / 1.15, farthest * 1.25)
+    return _sweep(views, images, planes, _limits_around(rough, shape[1:]))
 
 
-def _sweep_all(views: Views, images: Tensor, planes: Tensor) -> Tensor:
-    wanted = torch.ones_like(images[:, ::CELL, ::CELL, 0], dtype=torch.bool)
-    depth, margin = stereo.sweep(views, images, wanted, planes)
+def _limits_around(rough: Tensor, size: tuple[int, ...]) -> Tensor:
+    """The span of the rough depths near each cell, widened. Where there are few, any depth."""
+    known = rough.isfinite()
+    lowest = -functional.max_pool2d(-rough.where(known, torch.inf), 5, 1, 2)
+    highest = functional.max_pool2d(rough.where(known, 0), 5, 1, 2)
+    settled = functional.avg_pool2d(known.float(), 3, 1, 1, count_include_pad=False) > 0.6
+    limits = (lowest / 1.1).where(settled, 0), (highest * 1.1).where(settled, ANY_DEPTH)
+    return functional.interpolate(torch.stack(limits, 1), size, mode="nearest-exact").movedim(1, 3)
+
+
+def _sweep(views: Views, images: Tensor, planes: Tensor, limits: Tensor) -> Tensor:
+    shape = (len(views), views.height // CELL, views.width // CELL, 2)
+    depth, margin = stereo.sweep(views, images, limits.expand(shape), planes)
     return depth.where(margin > MIN_MARGIN, torch.nan)
 
 

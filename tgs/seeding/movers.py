@@ -1,7 +1,7 @@
 """What moves at one moment: stereo inside the motion masks, carved by them, with velocities."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,12 +10,14 @@ from torch.nn import functional
 
 from tgs.data.capture import Track
 from tgs.kernels.stereo import CELL
-from tgs.seeding import flow, footage, masks, sampling, stereo
+from tgs.seeding import flow, footage, masks, stereo
+from tgs.seeding.sampling import Surface
 from tgs.seeding.seeds import Points
 from tgs.seeding.views import Views, tensor
 
 TOLERANCE = 0.02  # depths this close, as a ratio, are one surface
 IN_FRONT = 0.93  # of the background's depth; beyond it may lie shadows, and what stands on it
+BEHIND = 1.08  # how far a mover may be, since the background's depth is not exact
 
 Refiner = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From an image and its motion mask, to a better mask."""
@@ -44,21 +46,20 @@ def find_movers(stage: Stage, centre: float, stride: float, most: int) -> Points
     images /= 255
     possible = changed.bool() | stage.busy
     clear = (IN_FRONT * stage.depth).where(stage.usable & ~_grown(possible), 0)
-    wanted = at_cells(possible & stage.usable)
-    depth, _ = stereo.sweep(views, images, wanted, stage.planes, clear)
+    far = at_cells(BEHIND * stage.depth * (possible & stage.usable))
+    limits = torch.stack([torch.zeros_like(far), far], 3)
+    depth, _ = stereo.sweep(views, images, limits, stage.planes, clear)
 
     # A busy pixel that shows the empty scene just now is no mover.
     in_front = depth < IN_FRONT * at_cells(stage.depth)
     depth = depth.where(in_front | at_cells(changed).bool(), torch.nan)
     depth = stereo.confirmed(views, depth, TOLERANCE)
-    rank = depth / views.focal[:, None, None]
-    keep = stereo.owned(views, depth, rank, torch.full_like(depth, TOLERANCE))
-
-    cells, points = stereo.cell_points(views, depth.where(keep, torch.nan))
-    velocities = depth.new_zeros(*depth.shape, 3)
-    velocities[cells] = flow.lift_flow(views, points, depth, flows, seconds)
-    stride = max(stride, sampling.stride_for(keep, most))
-    return sampling.sample(views, images, depth, keep, stride, centre, velocities)
+    ones = torch.ones_like(depth)
+    owner = stereo.owners(views, depth, ones, 1.5 * TOLERANCE * ones)
+    surface = Surface(views, images, depth, owner, ones)
+    points = surface.sample(max(stride, surface.stride_for(most)), centre)
+    velocities = flow.lift_flow(views, tensor(points.positions), depth, flows, seconds)
+    return replace(points, velocities=velocities.cpu().numpy())
 
 
 def _observe(stage: Stage, view: int, centre: float) -> tuple[np.ndarray, ...]:

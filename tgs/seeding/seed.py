@@ -80,10 +80,11 @@ def _from_stereo(
     background = find_background(views, images, at_cells(busy), near, given[:, :3], fallback)
     _, through = stereo.votes(views, given[:, :3], background.depth, TOLERANCE)
     extra = sampling.scattered(*given[through <= 1].split(3, 1), count, rng)
-    keep = background.keep & at_cells(usable)
-    stride = sampling.stride_for(keep, count - len(extra))
-    static = sampling.join([sampling.sample(views, images, background.depth, keep, stride), extra])
-    static = sampling.thin(static, round(min(1.05 * count, options.max_points)), rng)
+    background = replace(background, owner=background.owner.where(at_cells(usable), -1))
+    stride = background.stride_for(count - len(extra))
+    stride *= (len(background.sample(stride)) / (count - len(extra))) ** 0.5
+    static = sampling.join([background.sample(stride), extra])
+    static = sampling.thin(static, round(min(1.2 * count, options.max_points)), rng)
 
     each = (options.max_points - len(static)) // max(len(centres), 1)
     if not len(centres) or not views.baseline or min(len(track) for track in tracks) < 2:
@@ -107,7 +108,7 @@ def _from_stereo(
         capture.fps,
         None,
     )
-    stride *= 0.7 * small.width / views.width
+    stride *= small.width / views.width
     moving = [
         sampling.thin(find_movers(stage, centre, stride, each), each, rng)
         for centre in console.track(centres, "Seeding")

@@ -5,12 +5,14 @@ A depth map is [views, rows, columns] over cells of CELL×CELL pixels, NaN where
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from tgs.kernels import stereo as kernels
 from tgs.kernels.stereo import CELL
 from tgs.seeding.views import Views
 from tgs.splatting.buffer import Buffer
 
+GREY = 0.3, 0.5, 0.2
 MIN_PLANES, MAX_PLANES = 40, 128
 STEP_COST, JUMP_COST = 0.1, 1.0
 MAX_COSTS = 24_000_000  # cells times planes held at once
@@ -25,18 +27,22 @@ def planes_between(views: Views, near: Tensor, far: Tensor) -> Tensor:
 
 
 def sweep(
-    views: Views, images: Tensor, wanted: Tensor, planes: Tensor, clear: Tensor | None = None
+    views: Views, images: Tensor, limits: Tensor, planes: Tensor, clear: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The depth of the `wanted` cells, and how much better than usual it matches, from 0 to 1.
+    """The depth of each cell, and how much better than usual it matches, from 0 to 1.
 
     `images` is [views, H, W, 3] in [0, 1], and `planes` [views, planes] evenly spaced inverse
-    depths. `clear` [views, H, W] is the depth up to which each pixel's ray is known to be empty.
+    depths. A cell is tried between its `limits` [views, rows, columns, 2], so not at all if they
+    are equal. `clear` [views, H, W] is the depth up to which each pixel's ray is known to be empty.
     """
-    grey = images @ images.new_tensor([0.3, 0.5, 0.2])
+    wanted = limits[..., 0] < limits[..., 1]
     neighbours = views.distances.argsort(dim=1, stable=True).int()
-    tables = [planes, views.to_pixel, views.to_world, neighbours, grey, images]
-    inputs = [Buffer.of(table).array for table in [*tables, grey if clear is None else clear]]
-    max_objections = -1 if clear is None else 1 + len(views) // 8
+    tables = [planes, views.to_pixel, views.to_world, neighbours, fine_grey(images), images]
+    inputs = [
+        Buffer.of(table).array
+        for table in [*tables, images[:, :1, :1, 0] if clear is None else clear]
+    ]
+    max_objections = 0 if clear is None else 1 + len(views) // 8
 
     depth = torch.full(wanted.shape, torch.nan, device=images.device)
     margin = torch.zeros_like(depth)
@@ -48,14 +54,24 @@ def sweep(
             continue
         cells[:, 0] += first
         costs = Buffer.zeros(len(cells), planes.shape[1])
-        kernels.match_patches(Buffer.of(cells.int()).array, *inputs, max_objections, costs.array)
+        lists = Buffer.of(cells.int()).array, Buffer.of(limits[cells.unbind(1)]).array
+        kernels.match_patches(*lists, *inputs, max_objections, costs.array)
         totals = aggregate(wanted[part], costs)
         best, offset = _minimum(totals)
         view, raw = cells[:, 0], costs.read()
         inverse = planes[view, best] + offset * (planes[view, 1] - planes[view, 0])
-        depth[cells.unbind(1)] = 1 / inverse
-        margin[cells.unbind(1)] = raw.mean(1) - raw.gather(1, best[:, None])[:, 0]
+        cost = raw.gather(1, best[:, None])[:, 0]
+        depth[cells.unbind(1)] = (1 / inverse).where(cost < 1, torch.nan)
+        margin[cells.unbind(1)] = raw.where(raw < 1, torch.nan).nanmean(1) - cost
     return depth, margin
+
+
+def fine_grey(images: Tensor) -> Tensor:
+    """Grey values at every half pixel, with a border, as the kernel reads them."""
+    grey = images @ images.new_tensor(GREY)
+    grey = functional.pad(grey[None], [kernels.BORDER] * 4, mode="replicate")
+    size = [2 * length - 1 for length in grey.shape[2:]]
+    return functional.interpolate(grey, size, mode="bilinear", align_corners=True)[0]
 
 
 def aggregate(wanted: Tensor, costs: Buffer) -> Tensor:
@@ -84,18 +100,12 @@ def cell_points(views: Views, depth: Tensor) -> tuple[tuple[Tensor, ...], Tensor
     return cells, views.lift(view, (torch.stack([column, row], 1) + 0.5) * CELL, depth[cells])
 
 
-def depth_ratios(views: Views, points: Tensor, depth: Tensor) -> tuple[Tensor, Tensor]:
-    """[views, n]: each point's depth over that of the cell it falls in, and that cell's index."""
-    u, v, z = views.project(points)
-    index = views.index(u, v, depth)
-    return z / depth.take(index), index
-
-
 def votes(views: Views, points: Tensor, depth: Tensor, tolerance: float) -> Tensor:
     """[2, n]: how many depth maps have a surface at each point, and how many see through it."""
     counts = []
     for chunk in points.split(MAX_PAIRS // len(views)):
-        ratio, _ = depth_ratios(views, chunk, depth)
+        u, v, z = views.project(chunk)
+        ratio = z / depth.take(views.index(u, v, depth))
         agree, through = (ratio - 1).abs() < tolerance, ratio < 1 - 3 * tolerance
         counts.append(torch.stack([agree.sum(0), through.sum(0)]))
     return torch.cat(counts, 1)
@@ -109,14 +119,16 @@ def confirmed(views: Views, depth: Tensor, tolerance: float, witnesses: int = 2)
     return depth.index_put(cells, depth[cells].where(good, torch.nan))
 
 
-def owned(views: Views, depth: Tensor, rank: Tensor, tolerance: Tensor) -> Tensor:
-    """The cells for which no other view has the same surface, within `tolerance`, at a lower
-    `rank`. Together they cover each surface once."""
+def owners(views: Views, depth: Tensor, penalty: Tensor, tolerance: Tensor) -> Tensor:
+    """For each cell, the view that sees its surface, within `tolerance`, in most detail; or -1.
+
+    `penalty` is added to the logarithm of the size that a view's pixel has on the surface.
+    """
     cells, points = cell_points(views, depth)
-    size, keep = MAX_PAIRS // len(views), []
-    for chunk, mine, slack in zip(
-        points.split(size), rank[cells].split(size), tolerance[cells].split(size), strict=True
-    ):
-        ratio, index = depth_ratios(views, chunk, depth)
-        keep.append(~(((ratio - 1).abs() < slack) & (rank.take(index) < mine)).any(0))
-    return torch.zeros_like(depth, dtype=torch.bool).index_put(cells, torch.cat(keep))
+    size, best = MAX_PAIRS // len(views), []
+    for chunk, slack in zip(points.split(size), tolerance[cells].split(size), strict=True):
+        u, v, z = views.project(chunk)
+        index = views.index(u, v, depth)
+        rank = (z / views.focal[:, None]).log() + penalty.take(index)
+        best.append(rank.where((z / depth.take(index) - 1).abs() < slack, torch.inf).min(0).indices)
+    return torch.full_like(depth, -1, dtype=torch.long).index_put(cells, torch.cat(best))

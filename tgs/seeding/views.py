@@ -62,12 +62,19 @@ class Views:
         inside = (depth > 0) & (u >= 0) & (u < self.width) & (v >= 0) & (v < self.height)
         return u, v, depth.where(inside, torch.nan)
 
+    def project_into(self, view: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        """[n, 2] pixel positions and [n] depths of points, each in its own one of [n] views."""
+        matrices = self.to_pixel[view]
+        seen = (points[:, :, None] * matrices[:, :3]).sum(1) + matrices[:, 3]
+        return seen[:, :2] / seen[:, 2:], seen[:, 2]
+
     def index(self, u: Tensor, v: Tensor, maps: Tensor) -> Tensor:
         """Where projections fall in `maps.flatten(0, 2)`, for maps of any resolution."""
         count, rows, columns = maps.shape[:3]
-        row = (v * (rows / self.height)).clamp(0, rows - 1).long()
-        column = (u * (columns / self.width)).clamp(0, columns - 1).long()
-        return (torch.arange(count, device=u.device)[:, None] * rows + row) * columns + column
+        row = (v * (rows / self.height)).clamp(0, rows - 1).int()
+        column = (u * (columns / self.width)).clamp(0, columns - 1).int()
+        first = torch.arange(count, device=u.device)[:, None] * (rows * columns)
+        return first + (row * columns + column)
 
     def depth_of(self, points: Tensor, like: Tensor) -> Tensor:
         """Maps shaped `like` that, of the nearest point's depth. NaN where no point falls."""
