@@ -8,6 +8,8 @@ COMMANDS = {
     "render": "play a trained scene from a camera or along a path",
     "eval": "score a trained scene on its held-out cameras",
     "bench": "time rendering and training steps",
+    "check": "look a dataset over without training",
+    "calibrate": "find the poses and time offsets of bare videos",
 }
 
 

@@ -28,6 +28,9 @@ from tgs.errors import TgsError
 GB = 10**9
 _SPARE_BYTES = GB // 10
 """Left free on the disk."""
+_DECODING_BUDGET = 4 * GB
+_DECODER_BYTES_A_PIXEL = 24
+"""A video decoder keeps about a dozen frames, and their motion vectors."""
 
 
 class FrameCache:
@@ -55,9 +58,12 @@ class FrameCache:
 
         return [shot for shot in shots if not is_whole(shot)]
 
-    def free_bytes(self) -> int:
-        existing = next(path for path in (self.folder, *self.folder.parents) if path.exists())
-        return shutil.disk_usage(existing).free
+    def room(self, shots: Sequence[Shot]) -> int:
+        """The bytes that the disk could offer, were every idle entry of other shots deleted."""
+        keys = {shot.key for shot in shots}
+        with self._directory_lock():
+            idle = sum(entry.stat().st_size for entry in self._sweep() if entry.stem not in keys)
+        return max(self._free_bytes() + idle, 0)
 
     def clear(self) -> int:
         """Delete every entry that no running job needs. Returns the bytes freed."""
@@ -67,6 +73,9 @@ class FrameCache:
             for entry in idle:
                 entry.unlink()
         return freed
+
+    def _free_bytes(self) -> int:
+        return shutil.disk_usage(self.folder).free - _SPARE_BYTES
 
     def _entry(self, shot: Shot) -> Path:
         return self.folder / f"{shot.key}.frames"
@@ -101,7 +110,7 @@ class FrameCache:
         idle = {entry: entry.stat().st_size for entry in self._sweep()}
         if not needed:
             return
-        room = self.free_bytes() - _SPARE_BYTES
+        room = self._free_bytes()
         if needed > room + sum(idle.values()):
             raise TgsError(
                 f"the decoded frames need {needed / GB:.1f} GB in {self.folder}, which has "
@@ -116,7 +125,7 @@ class FrameCache:
                 excess -= size
 
     def _fill(self, shots: Sequence[Shot]) -> None:
-        images, workers = sum(len(shot.indices) for shot in shots), worker_count(len(shots))
+        images, workers = sum(len(shot.indices) for shot in shots), _decoder_count(shots)
         say(f"Decoding {images:,} images ({byte_count(shots) / GB:.2f} GB) into {self.folder}")
         threads = math.ceil(core_count() / workers)
         written, stop = threading.Semaphore(0), threading.Event()
@@ -169,6 +178,19 @@ class FrameCache:
             return pixels
 
         return image
+
+
+def decoding_memory(shots: Sequence[Shot]) -> int:
+    """Roughly the most memory that decoding takes, in bytes."""
+    return _decoder_count(shots) * _decoder_bytes(shots)
+
+
+def _decoder_bytes(shots: Sequence[Shot]) -> int:
+    return _DECODER_BYTES_A_PIXEL * max(math.prod(shot.feed.footage.header.size) for shot in shots)
+
+
+def _decoder_count(shots: Sequence[Shot]) -> int:
+    return worker_count(len(shots), most=max(1, _DECODING_BUDGET // _decoder_bytes(shots)))
 
 
 def byte_count(shots: Sequence[Shot]) -> int:

@@ -3,12 +3,11 @@
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from tgs.camera import Camera
-from tgs.data.footage import Footage, Size
+from tgs.data.footage import Footage, Size, turned
 from tgs.data.lens import Distortion
 from tgs.errors import TgsError
 from tgs.limits import check_image_size
@@ -34,8 +33,9 @@ class Protocol:
 
     test: Sequence[str] = ()
     exclude: Sequence[str] = ()
+    start: int = 0
     frames: int | None = None
-    """How many are used, from the first."""
+    """How many are used: from `start`, or from the first if the footage is too short for that."""
     downscale: float | None = None
     fps: float = 30.0
     """Of image files, which state none."""
@@ -58,7 +58,8 @@ class Dataset:
     """Stated where cameras need not film at the same time. Otherwise their common span counts."""
     sync: Path | None = None
     """The file of time offsets, if it may lie elsewhere than in the dataset's folder."""
-    masks_mean: Literal["matte", "ignore", "none"] = "ignore"
+    uses_masks: bool = True
+    """Whether a `masks` folder counts without the user's saying what it means."""
     notes: Sequence[str] = ()
 
 
@@ -79,6 +80,23 @@ def make_camera(
     if min(fx, fy) <= 0:
         raise TgsError(f"{source} has a focal length that is not positive")
     return Camera(round(size[0]), round(size[1]), fx, fy, cx, cy, pose)
+
+
+def unstated_size(
+    source: object, footage: Footage, centre: Sequence[float], published: Size | None = None
+) -> Size:
+    """The size that a calibration without one was made at: whichever candidate has the principal
+    point nearest its middle."""
+    sizes = [turned(footage.header.size, turns) for turns in footage.header.turns]
+    if centre[0] < 0.9 * max(sizes[0]) and centre[1] < 0.9 * max(sizes[0]):
+        return min(sizes, key=lambda size: np.abs(np.divide(centre, size) - 0.5).max())
+    if published is None and np.isfinite(centre).all():
+        raise TgsError(
+            f"{source} states no size, and its principal point ({centre[0]:.0f}, {centre[1]:.0f}) "
+            f"suggests a larger one than the {sizes[0][0]}x{sizes[0][1]} of {footage.path}. "
+            "State the size that was calibrated"
+        )
+    return published or sizes[0]
 
 
 def inverse_pose(axes: np.ndarray, position: np.ndarray) -> np.ndarray:

@@ -63,5 +63,5 @@ def resize(image: np.ndarray, size: Size) -> np.ndarray:
     weighted = image.astype(np.float32)
     weighted[..., :3] *= weighted[..., 3:]
     small = cv2.resize(weighted, size, interpolation=cv2.INTER_AREA)
-    small[..., :3] /= np.maximum(small[..., 3:], 1e-6)
+    small[..., :3] = small[..., :3] / np.maximum(small[..., 3:], 1e-6)
     return np.rint(small).astype(np.uint8)

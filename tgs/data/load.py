@@ -1,11 +1,12 @@
 """From options to a capture. Codecs load only when a dataset needs them."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tgs.console import say
-from tgs.data.capture import Capture, Track
+from tgs.data.capture import Capture
 from tgs.data.layouts import choose_layout
 from tgs.data.options import DataOptions
 from tgs.limits import MAX_GAUSSIANS, check_count
@@ -30,36 +31,23 @@ def load_capture(options: DataOptions, held_out_only: bool = False) -> Capture:
 
         return load_demo(options)
 
+    from tgs.data.agreement import QUICK, match_neighbours
     from tgs.data.cache import FrameCache
     from tgs.data.plan import make_plan
+    from tgs.data.sanity import find_faults
 
     plan = make_plan(options)
     for note in plan.notes:
         say(note)
-    parts = [[] if held_out_only else plan.split.train, plan.split.val, plan.split.test]
-    shots = [plan.shots[name] for part in parts for name in part]
     points = None if held_out_only else _starting_points(plan, options)
-    readers = FrameCache(options.cache_dir, options.cache_gb).open(shots)
-    tracks = {
-        shot.feed.name: Track(
-            shot.feed.name, shot.cameras, shot.frames, image, shot.feed.depth_range
-        )
-        for shot, image in zip(shots, readers, strict=True)
-    }
-    train, val, test = ([tracks[name] for name in part] for part in parts)
-    timeline = plan.timeline
-    return Capture(
-        name=plan.name,
-        layout=plan.layout,
-        frame_count=timeline.frame_count,
-        fps=timeline.fps,
-        first_frame=timeline.first_frame,
-        train=train,
-        val=val,
-        test=test,
-        alpha=plan.alpha,
-        points=points,
-    )
+    names = plan.split.val + plan.split.test if held_out_only else list(plan.shots)
+    readers = FrameCache(options.cache_dir, options.cache_gb).open([plan.shots[n] for n in names])
+    capture = plan.capture(dict(zip(names, readers, strict=True)))
+    if not held_out_only:
+        tracks = capture.train + capture.val + capture.test
+        for fault in find_faults(tracks, match_neighbours(tracks, QUICK), options.data):
+            say(f"warning: {fault}")
+    return replace(capture, points=points)
 
 
 def _starting_points(plan: "Plan", options: DataOptions) -> np.ndarray | None:

@@ -16,9 +16,9 @@ def core_count() -> int:
     return cv2.getNumberOfCPUs()
 
 
-def worker_count(jobs: int) -> int:
+def worker_count(jobs: int, most: float = math.inf) -> int:
     """Equal jobs run in equal waves of up to two a core, so that no core idles at the end."""
-    waves = math.ceil(jobs / (2 * core_count()))
+    waves = math.ceil(jobs / min(2 * core_count(), most))
     return math.ceil(jobs / waves) if jobs else 1
 
 

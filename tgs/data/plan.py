@@ -1,19 +1,22 @@
 """Everything that can be decided, and found wrong, before frames are decoded."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
+from tgs.data.capture import Capture, Track
 from tgs.data.dataset import Dataset, Feed
+from tgs.data.footage import turned
 from tgs.data.layouts import choose_layout
 from tgs.data.listing import find
 from tgs.data.options import DataOptions
 from tgs.data.parallel import map_parallel
-from tgs.data.shot import Shot
+from tgs.data.shot import Shot, calibrated_turns
+from tgs.data.sources import with_masks
 from tgs.data.split import Split, split_cameras
 from tgs.data.timeline import SYNC_FILE, Timeline, make_timeline
 from tgs.errors import TgsError
@@ -36,6 +39,25 @@ class Plan:
     notes: list[str]
     """What the user should know about the choices made."""
 
+    def capture(self, readers: Mapping[str, Callable[[int], np.ndarray]]) -> Capture:
+        """The capture of the cameras in `readers`, without starting points."""
+
+        def tracks(names: list[str]) -> list[Track]:
+            shots = [(name, self.shots[name]) for name in names if name in readers]
+            return [Track(n, s.cameras, s.frames, readers[n], s.feed.depth_range) for n, s in shots]
+
+        return Capture(
+            name=self.name,
+            layout=self.layout,
+            frame_count=self.timeline.frame_count,
+            fps=self.timeline.fps,
+            first_frame=self.timeline.first_frame,
+            train=tracks(self.split.train),
+            val=tracks(self.split.val),
+            test=tracks(self.split.test),
+            alpha=self.alpha,
+        )
+
 
 def make_plan(options: DataOptions) -> Plan:
     if options.downscale is not None and not 1 <= options.downscale < np.inf:
@@ -43,6 +65,18 @@ def make_plan(options: DataOptions) -> Plan:
     folder = Path(options.data).expanduser()
     layout, notes = choose_layout(options)
     dataset = layout.read(folder, options)
+    split, feeds = _chosen_feeds(dataset, folder, options)
+    timeline = make_timeline(dataset, feeds, dataset.sync or find([folder], SYNC_FILE), options)
+    notes += [*dataset.notes, *timeline.notes]
+    alpha, shots = _shots(feeds, dataset, timeline, options, notes)
+    split = Split(*([name for name in part if name in shots] for part in astuple(split)))
+    if not split.train:
+        raise TgsError(f"no training camera of {folder} has a picture in the chosen --frames")
+    return Plan(folder.resolve().name, layout.name, dataset, split, timeline, alpha, shots, notes)
+
+
+def _chosen_feeds(dataset: Dataset, folder: Path, options: DataOptions) -> tuple[Split, list[Feed]]:
+    """The split, and the cameras that it does not exclude, with their headers read."""
     names = [feed.name for feed in dataset.feeds]
     check_count(len(names), MAX_CAMERAS, "cameras", folder)
     if twice := [name for name, count in Counter(names).items() if count > 1]:
@@ -50,42 +84,41 @@ def make_plan(options: DataOptions) -> Plan:
     split = split_cameras(names, options, dataset.protocol.test, dataset.protocol.exclude)
     used = {*split.train, *split.val, *split.test}
     feeds = [feed for feed in dataset.feeds if feed.name in used]
-    notes += dataset.notes
+    map_parallel(calibrated_turns, feeds)  # Refuses a damaged header, and a wrong shape.
+    if dataset.uses_masks if options.alpha == "auto" else options.alpha != "none":
+        feeds = with_masks(feeds, folder)
+    return split, feeds
 
-    widest = max(map_parallel(lambda feed: feed.footage.header.size[0], feeds))
-    default_downscale = dataset.protocol.downscale or (2 if widest > _HALVE_ABOVE else 1)
-    timeline = make_timeline(dataset, feeds, dataset.sync or find([folder], SYNC_FILE), options)
-    notes += timeline.notes
-    alpha = _alpha(dataset, feeds, options)
+
+def _shots(
+    feeds: Sequence[Feed],
+    dataset: Dataset,
+    timeline: Timeline,
+    options: DataOptions,
+    notes: list[str],
+) -> tuple[Alpha, dict[str, Shot]]:
+    widest = max(turned(feed.footage.header.size, calibrated_turns(feed))[0] for feed in feeds)
+    downscale = options.downscale or dataset.protocol.downscale or 1 + (widest > _HALVE_ABOVE)
+    alpha = _alpha(feeds) if options.alpha == "auto" else options.alpha
+    if options.alpha == "auto" and alpha == "ignore":
+        notes.append("Pixels that are black in the masks are ignored: --alpha changes that.")
     shots = {}
     for feed in feeds:
-        indices = _present(feed, timeline.used(feed.name).tolist(), options, notes)
-        if indices:
+        if indices := _present(feed, timeline.used(feed.name).tolist(), options, notes):
             frames = timeline.frames[feed.name][indices]
-            downscale = options.downscale or default_downscale
             shots[feed.name] = Shot(feed, indices, frames, downscale, alpha, alpha != "none")
         else:
             notes.append(f"Camera {feed.name} has no picture in these frames, and is left out.")
-    split = Split(*([n for n in part if n in shots] for part in vars(split).values()))
-    if not split.train:
-        raise TgsError(f"no training camera of {folder} has a picture in the chosen --frames")
     if alpha == "none" and any(shot.has_blanks for shot in shots.values()):
-        alpha = "ignore"
-        shots = {name: replace(shot, alpha=alpha) for name, shot in shots.items()}
-    for shot in shots.values():
-        shot.cameras  # noqa: B018 - refuses frames of another shape than was calibrated.
-    return Plan(folder.resolve().name, layout.name, dataset, split, timeline, alpha, shots, notes)
+        return "ignore", {name: replace(shot, alpha="ignore") for name, shot in shots.items()}
+    return alpha, shots
 
 
-def _alpha(dataset: Dataset, feeds: Sequence[Feed], options: DataOptions) -> Alpha:
-    """What the dataset's masks or alpha channels mean."""
-    has_masks = any(feed.masks for feed in feeds)
-    has_alpha = any(feed.footage.header.has_alpha for feed in feeds)
-    if options.alpha != "auto":
-        return options.alpha
-    if has_masks and dataset.masks_mean != "none":
-        return dataset.masks_mean
-    return "matte" if has_alpha else "none"
+def _alpha(feeds: Sequence[Feed]) -> Alpha:
+    """By default, mask files hide pixels, and an alpha channel is the scene's own opacity."""
+    if any(feed.masks for feed in feeds):
+        return "ignore"
+    return "matte" if any(feed.footage.header.has_alpha for feed in feeds) else "none"
 
 
 def _present(feed: Feed, indices: list[int], options: DataOptions, notes: list[str]) -> list[int]:

@@ -8,18 +8,26 @@ from typing import Any
 
 from tgs.errors import TgsError
 
+_MALFORMED = ValueError, TypeError, IndexError, AttributeError, OverflowError, RecursionError
+
 
 @contextmanager
-def parsing(path: Path, expected: str) -> Iterator[None]:
-    """Blame `path` for whatever the block cannot make sense of."""
+def parsing(path: Path, expected: str, *errors: type[Exception]) -> Iterator[None]:
+    """Blame `path` for whatever the block cannot make sense of. `errors` are a library's own."""
     try:
         yield
     except KeyError as error:
         raise TgsError(f"{path} is not {expected}: it lacks {error}") from error
     except UnicodeDecodeError as error:
         raise TgsError(f"{path} is not UTF-8 text: save it as UTF-8") from error
-    except (ValueError, TypeError, IndexError, AttributeError, EOFError, RecursionError) as error:
-        raise TgsError(f"{path} is not {expected}: {error}") from error
+    except (*_MALFORMED, *errors) as error:
+        cause = " ".join(str(error).split())[-200:]
+        raise TgsError(f"{path} is not {expected}: {cause}") from error
+
+
+def read_text(path: Path) -> str:
+    with parsing(path, "text"):
+        return path.read_text("utf-8-sig")
 
 
 def read_json(path: Path) -> Any:

@@ -8,10 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tgs.data.dataset import Dataset, Feed
+from tgs.data.dataset import Dataset, Feed, Protocol
 from tgs.data.options import DataOptions
 from tgs.data.text import parsing, read_json
 from tgs.errors import TgsError
+from tgs.limits import MAX_FRAMES
 
 SYNC_FILE = "sync.json"
 
@@ -51,27 +52,39 @@ def make_timeline(
         )
     if uneven := [f.name for f in feeds if f.footage.fps and _is_uneven(own[f.name])]:
         notes.append(f"The frame rate of {', '.join(uneven)} varies: timestamps are used.")
-    origin, available = 0, dataset.frame_count
-    if available is None:
-        origin, available = _common_span(frames, notes)
-    start, stop = options.frames or (0, dataset.protocol.frames or available)
-    if not 0 <= start < min(stop, available):
+    if dataset.frame_count is None:
+        available = _common_span(frames, notes)
+    else:
+        available = range(dataset.frame_count)
+    shift = min(available.start, 0)  # Frames are never numbered below zero.
+    available = range(available.start - shift, available.stop - shift)
+    used = _used_span(available, dataset.protocol, options, notes)
+    shifted = {name: times - shift - used.start for name, times in frames.items()}
+    return Timeline(fps, used.start, len(used), shifted, notes)
+
+
+def _used_span(
+    available: range, protocol: Protocol, options: DataOptions, notes: list[str]
+) -> range:
+    first = protocol.start if protocol.start in available else available.start
+    start, stop = options.frames or (first, first + (protocol.frames or len(available)))
+    used = range(max(start, available.start), min(stop, available.stop))
+    if not used or start < 0:
         raise TgsError(
-            f"--frames {start} {stop} selects nothing: {options.data} has frames 0 to {available}, "
-            "and STOP is excluded"
+            f"--frames {start} {stop} is no part of {options.data}, which has frames "
+            f"{available.start} to {available.stop} (STOP is excluded)"
         )
-    if start > 0 or stop < available or (options.frames and stop > available):
-        why = "" if options.frames else ", as the dataset's protocol does; --frames chooses others"
-        notes.append(f"Using frames {start} to {min(stop, available)} of {available}{why}.")
-    shifted = {name: times - origin - start for name, times in frames.items()}
-    return Timeline(fps, start, min(stop, available) - start, shifted, notes)
+    if used != available or options.frames not in (None, (used.start, used.stop)):
+        why = "" if options.frames else " --frames chooses others."
+        notes.append(f"Using frames {used.start} to {used.stop} of {available.stop}.{why}")
+    return used
 
 
 def read_offsets(path: Path, names: Sequence[str]) -> dict[str, float]:
     """Seconds to subtract from each camera's own time."""
     with parsing(path, "a map from camera names to seconds"):
         offsets = {name: float(seconds) for name, seconds in read_json(path).items()}
-    if lacking := [name for name in names if not math.isfinite(offsets.get(name, math.nan))]:
+    if lacking := [name for name in names if not abs(offsets.get(name, math.nan)) < MAX_FRAMES]:
         raise TgsError(f"{path} has no time offset for {', '.join(lacking)}")
     return offsets
 
@@ -86,8 +99,8 @@ def _is_uneven(frames: np.ndarray) -> bool:
     return len(steps) > 1 and np.ptp(steps) > 0.2 * np.median(steps)
 
 
-def _common_span(frames: dict[str, np.ndarray], notes: list[str]) -> tuple[int, int]:
-    """The first frame at which all cameras film, and for how many they do."""
+def _common_span(frames: dict[str, np.ndarray], notes: list[str]) -> range:
+    """The frames in which all cameras film."""
     starts = {name: math.floor(times[0] + 0.5) for name, times in frames.items()}
     stops = {name: _stop(times) for name, times in frames.items()}
     latest, earliest = max(starts, key=starts.__getitem__), min(stops, key=stops.__getitem__)
@@ -102,7 +115,7 @@ def _common_span(frames: dict[str, np.ndarray], notes: list[str]) -> tuple[int, 
     if causes:
         total = max(stops.values()) - min(starts.values())
         notes.append(f"The cameras share {count} of {total} frames: {' and '.join(causes)}.")
-    return starts[latest], count
+    return range(starts[latest], stops[earliest])
 
 
 def _stop(times: np.ndarray) -> int:

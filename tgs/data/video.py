@@ -9,13 +9,15 @@ from pathlib import Path
 import av
 import numpy as np
 from av.container import InputContainer
-from av.video.reformatter import Interpolation, VideoReformatter
+from av.video.reformatter import VideoReformatter
 
-from tgs.data.footage import Footage, Header, Size, resize
+from tgs.data.color import has_alpha, to_rgb
+from tgs.data.footage import Footage, Header, Size
 from tgs.errors import TgsError
 from tgs.limits import MAX_FRAMES, check_count, check_image_size
 
-_EXACT_AREA = Interpolation.AREA | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+_DURATION_SLACK = 0.15
+"""Seconds by which a whole file's content may fall short of the length that it states."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +28,8 @@ class _Index:
     tick: float
     """Seconds."""
     fps: float
+    is_counted: bool
+    """AVI stores no presentation times: its frames can only be counted from the first."""
 
 
 class Video(Footage):
@@ -40,6 +44,11 @@ class Video(Footage):
     def fps(self) -> float:
         return self._index.fps
 
+    @property
+    def start_seconds(self) -> float:
+        """When the first picture shows, on the clock that the file's sound also follows."""
+        return 0.0 if self._index.is_counted else self._index.stamps[0] * self._index.tick
+
     def frames(self, fps: float) -> np.ndarray:
         index = self._index
         return (index.stamps - index.stamps[0]) * index.tick * fps
@@ -48,22 +57,18 @@ class Video(Footage):
         return [self.path]
 
     def read(self, indices: Sequence[int], size: Size, threads: int = 1) -> Iterator[np.ndarray]:
-        stamps = self._index.stamps
         converter = VideoReformatter()
-        with self._open() as (container, stream):
-            stream.thread_type, stream.thread_count = "AUTO", threads
-            if indices[0] > 0:
-                container.seek(int(stamps[indices[0]]), stream=stream)
-            decoded = container.decode(stream)
-            for index in indices:
-                frame = next((f for f in decoded if (f.pts or 0) >= stamps[index]), None)
-                if frame is None or frame.is_corrupt or (frame.pts or 0) > stamps[index]:
-                    raise self._damaged(f"frame {index} cannot be decoded")
-                yield _to_rgb(frame, size, converter)
+        decoded = self._decode_from(indices[0], threads)
+        for index in indices:
+            number, frame = next((pair for pair in decoded if pair[0] >= index), (None, None))
+            if frame is None or number != index or frame.is_corrupt:
+                raise self._damaged(f"frame {index} cannot be decoded")
+            yield to_rgb(frame, size, converter)
 
     @contextmanager
-    def _open(self) -> Iterator[tuple[InputContainer, av.VideoStream]]:
+    def open(self) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         try:
+            # A file object, so that FFmpeg reads no path as a URL.
             with self.path.open("rb") as file, av.open(file, "r") as container:
                 if not container.streams.video:
                     raise TgsError(f"{self.path} holds no video")
@@ -71,47 +76,84 @@ class Video(Footage):
         except av.FFmpegError as error:
             raise self._damaged(str(error.strerror).lower()) from error
 
+    def _decode_from(self, first: int, threads: int) -> Iterator[tuple[int, av.VideoFrame]]:
+        """Numbered frames, starting at or before `first`."""
+        index = self._index
+        # Some containers seek past their target: those are read from the start instead.
+        for seeks in (True, False) if first and not index.is_counted else (False,):
+            with self.open() as (container, stream):
+                stream.thread_type, stream.thread_count = "AUTO", threads
+                if seeks:
+                    container.seek(int(index.stamps[first]), stream=stream)
+                count = 0
+                for frame in container.decode(stream):
+                    number = count if index.is_counted else _nearest(index.stamps, frame.pts or 0)
+                    if seeks and count == 0 and number > first:
+                        break
+                    count += 1
+                    yield number, frame
+                if count:
+                    return
+
     def _damaged(self, sign: str) -> TgsError:
         return TgsError(f"{self.path} is truncated or damaged ({sign}). Copy or download it again")
 
     @cached_property
     def _index(self) -> _Index:
-        with self._open() as (container, stream):
+        with self.open() as (container, stream):
+            if not stream.codec_context:
+                raise TgsError(f"{self.path} is in a codec that cannot be decoded")
             check_count(stream.frames, MAX_FRAMES, "frames", self.path)
-            check_image_size(stream.width, stream.height, self.path)
-            stamps = self._stamps(container, stream)
+            check_image_size(stream.width or 1, stream.height or 1, self.path)
+            stamps = self._tabled_stamps(container, stream)
+            if stamps is None:
+                stamps = self._scanned_stamps(container, stream)
             tick, rate = float(stream.time_base or 1), float(stream.guessed_rate or 30)
-        with self._open() as (container, stream):
+            is_counted = container.format.name == "avi"
+        with self.open() as (container, stream):
             stream.thread_count = 1
             first = next(container.decode(stream), None)
-        if first is None:
+        if first is None or not len(stamps):
             raise self._damaged("it has no frame")
-        has_alpha = any(component.is_alpha for component in first.format.components)
-        header = Header((first.width, first.height), (round(first.rotation / 90) % 4, 0), has_alpha)
-        return _Index(header, stamps, tick, rate)
+        turns = round(first.rotation / 90) % 4
+        header = Header((first.width, first.height), (turns, 0), has_alpha(first))
+        return _Index(header, stamps, tick, rate, is_counted)
 
-    def _stamps(self, container: InputContainer, stream: av.VideoStream) -> np.ndarray:
-        packets = [
-            (packet.pts, packet.is_discard)
-            for packet in container.demux(stream)
-            if packet.size and not packet.is_corrupt
-        ]
-        if len(packets) < stream.frames:
-            raise self._damaged(f"it holds {len(packets)} of its {stream.frames} frames")
-        return np.unique([pts for pts, discard in packets if not discard])
+    def _tabled_stamps(
+        self, container: InputContainer, stream: av.VideoStream
+    ) -> np.ndarray | None:
+        """An MP4's table shows truncation, and a steady video's times, without reading the file."""
+        table = [(e.timestamp, e.pos + e.size, e.is_discard) for e in stream.index_entries]
+        if "mp4" not in container.format.name or not table:
+            return None
+        decode_times, ends, discarded = np.array(table).T
+        if (held := (ends <= self.path.stat().st_size).sum()) < len(table):
+            raise self._damaged(f"it holds {held} of its {len(table)} frames")
+        is_steady = len(set(np.diff(decode_times))) <= 1
+        if len(table) != stream.frames or discarded.any() or not is_steady:
+            return None
+        return decode_times - decode_times[0] + (stream.start_time or 0)
+
+    def _scanned_stamps(self, container: InputContainer, stream: av.VideoStream) -> np.ndarray:
+        is_avi = container.format.name == "avi"
+        stamps, end = [], 0.0
+        for packet in container.demux():
+            stamp = packet.dts if is_avi else packet.pts
+            if stamp is None or packet.time_base is None or packet.is_discard:
+                continue
+            end = max(end, float((stamp + (packet.duration or 0)) * packet.time_base))
+            if packet.stream is stream:
+                stamps.append(stamp)
+                check_count(len(stamps), MAX_FRAMES, "frames or more", self.path)
+        stated = (container.duration or 0) / av.time_base
+        if is_avi:  # FFmpeg shortens a cut AVI's duration to fit, but not its count.
+            stated = float(stream.frames * (stream.time_base or 0))
+        if "mp4" not in container.format.name and end < stated - _DURATION_SLACK:
+            raise self._damaged(f"it holds {end:.1f} of its {stated:.1f} seconds")
+        return np.unique(stamps)
 
 
-def _to_rgb(frame: av.VideoFrame, size: Size, converter: VideoReformatter) -> np.ndarray:
-    """Convert by the frame's own matrix and range: BT.601 and limited where it states none."""
-    has_alpha = any(component.is_alpha for component in frame.format.components)
-    width, height = (frame.width, frame.height) if has_alpha else size
-    converted = converter.reformat(
-        frame,
-        width,
-        height,
-        "rgba" if has_alpha else "rgb24",
-        interpolation=_EXACT_AREA,
-        src_color_range=frame.color_range,
-        threads=1,
-    )
-    return resize(converted.to_ndarray(), size)
+def _nearest(stamps: np.ndarray, stamp: int) -> int:
+    after = int(np.searchsorted(stamps, stamp))
+    candidates = range(max(after - 1, 0), min(after + 1, len(stamps)))
+    return min(candidates, key=lambda index: abs(stamps[index] - stamp))

@@ -33,12 +33,26 @@ def _file(name: str) -> Callable[[Path], Path | None]:
     return lambda folder: find([folder], name)
 
 
+def _opencv_yaml(folder: Path) -> Path | None:
+    beside = find([folder / "optimized", folder], "intri.yml")
+    has_footage = find([folder], "images", "videos")
+    return beside or (find([folder.resolve().parent], "intri.yml") if has_footage else None)
+
+
+def _colmap_model(folder: Path) -> Path | None:
+    places = [folder / place for place in ("sparse/0", "sparse", "colmap/sparse/0", ".")]
+    return find(places, "images.bin", "images.txt")
+
+
 # Where several match, the first wins: tools often leave a COLMAP model in another layout's folder.
 LAYOUTS = [
     Layout("n3dv", "n3dv", "poses_bounds.npy and a video a camera", _file("poses_bounds.npy")),
     Layout("panoptic", "panoptic", "train_meta.json and ims/", _file("train_meta.json")),
     Layout("dnerf", "transforms", "transforms_train.json", _file("transforms_train.json")),
     Layout("nerfstudio", "transforms", "transforms.json", _file("transforms.json")),
+    Layout("technicolor", "technicolor", "cameras_parameters.txt", _file("cameras_parameters.txt")),
+    Layout("easyvolcap", "easyvolcap", "intri.yml and extri.yml", _opencv_yaml),
+    Layout("colmap", "colmap", "sparse/0, with videos, frames or images", _colmap_model),
 ]
 
 

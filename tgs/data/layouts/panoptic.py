@@ -11,7 +11,6 @@ from tgs.data.listing import find
 from tgs.data.options import DataOptions
 from tgs.data.stills import Stills
 from tgs.data.text import parsing, read_json, relative_path
-from tgs.errors import TgsError
 
 
 def read(folder: Path, calibration: Path, options: DataOptions) -> Dataset:
@@ -47,8 +46,5 @@ def _feeds(folder: Path, path: Path) -> list[Feed]:
 
 
 def _points(path: Path) -> np.ndarray:
-    try:
-        with parsing(path, "a point cloud"), np.load(path) as archive:
-            return archive["data"][:, range(6)]
-    except (BadZipFile, MemoryError) as error:
-        raise TgsError(f"{path} is truncated or damaged: {error}") from error
+    with parsing(path, "a point cloud", BadZipFile, EOFError, MemoryError), np.load(path) as cloud:
+        return cloud["data"][:, range(6)]

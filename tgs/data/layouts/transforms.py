@@ -5,7 +5,7 @@ not repeat from one time to the next, a file's images are one moving camera's.
 """
 
 import math
-import os
+import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from natsort import natsorted
+from plyfile import PlyData, PlyParseError
 
 from tgs.camera import Camera
 from tgs.data.dataset import Dataset, Feed, Points, Protocol, inverse_pose, make_camera
@@ -167,9 +168,7 @@ def _names(groups: list[list[_View]]) -> list[str] | None:
     """Fixed cameras are named by their folders, or else by how their file names start."""
     folders = [group[0].image.parent.name for group in groups]
     stems = [
-        os.path.commonprefix([view.image.stem for view in group]).rstrip("0123456789").rstrip("_-")
-        if len(group) > 1
-        else group[0].image.stem
+        re.sub(r"[_-]?\d+$", "", group[0].image.stem) if len(group) > 1 else group[0].image.stem
         for group in groups
     ]
     # One camera's folder is `images`, say, and tells nothing.
@@ -190,12 +189,7 @@ def _feed(name: str, views: list[_View], frame_of: dict[float, float]) -> Feed:
 
 
 def _points(path: Path) -> np.ndarray:
-    from plyfile import PlyData, PlyParseError
-
-    try:
-        with parsing(path, "a coloured point cloud"):
-            vertices = PlyData.read(path)["vertex"]
-            colors = [vertices[name] / 255 for name in ("red", "green", "blue")]
-            return np.column_stack([*(vertices[name] for name in "xyz"), *colors])
-    except (PlyParseError, MemoryError) as error:
-        raise TgsError(f"{path} is truncated or damaged: {error}") from error
+    with parsing(path, "a coloured point cloud", PlyParseError, MemoryError):
+        vertices = PlyData.read(path)["vertex"]
+        colors = [vertices[name] / 255 for name in ("red", "green", "blue")]
+        return np.column_stack([*(vertices[name] for name in "xyz"), *colors])

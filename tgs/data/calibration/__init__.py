@@ -1,0 +1,1 @@
+"""Poses, lenses and time offsets from bare videos."""

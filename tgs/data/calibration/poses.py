@@ -1,0 +1,73 @@
+"""Structure from motion for fixed cameras, through pycolmap.
+
+Features are matched between cameras within each moment, so moving things count too. All moments'
+matches are then pooled as if each camera had taken one picture, which gives it exactly one pose.
+"""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tgs.console import track
+from tgs.data.extras import import_pycolmap
+
+_CAMERA_MODELS = {"normal": "SIMPLE_RADIAL", "wide": "OPENCV", "fisheye": "OPENCV_FISHEYE"}
+_FOCAL_GUESSES = {"normal": 0.9, "wide": 0.6, "fisheye": 0.45}
+"""In units of the longer side."""
+_FEW_CAMERAS = 6
+
+
+def reconstruct(moments: Sequence[Path], lens: str, same_lens: bool) -> Any:
+    """The largest COLMAP model, or None. Each of `moments` is a scratch folder with an image for
+    each camera, under the same names."""
+    pycolmap = import_pycolmap("Calibrating")
+    pycolmap.set_random_seed(0)
+    reader = pycolmap.ImageReaderOptions(
+        camera_model=_CAMERA_MODELS[lens], default_focal_length_factor=_FOCAL_GUESSES[lens]
+    )
+    mode = pycolmap.CameraMode.SINGLE if same_lens else pycolmap.CameraMode.PER_IMAGE
+    matching = pycolmap.FeatureMatchingOptions(skip_geometric_verification=True)
+    databases = [moment.with_suffix(".db") for moment in moments]
+    for moment, database in track(list(zip(moments, databases, strict=True)), "Matching features"):
+        pycolmap.extract_features(database, moment, camera_mode=mode, reader_options=reader)
+        pycolmap.match_exhaustive(database, matching)
+    camera_count = _pool(pycolmap, databases)
+    verification = pycolmap.TwoViewGeometryOptions(ransac={"random_seed": 0})
+    pycolmap.geometric_verification(databases[0], two_view_geometry_options=verification)
+
+    mapping = pycolmap.IncrementalPipelineOptions(min_model_size=2, random_seed=0)
+    mapping.triangulation.ignore_two_view_tracks = camera_count > _FEW_CAMERAS
+    output = moments[0].with_name("models")
+    output.mkdir()
+    models = pycolmap.incremental_mapping(databases[0], moments[0], output, mapping)
+    return max(models.values(), key=lambda model: model.num_reg_images(), default=None)
+
+
+def _pool(pycolmap: Any, databases: Sequence[Path]) -> int:
+    """Append the other databases' features and matches to the first's. Returns its image count."""
+    with pycolmap.Database.open(databases[0]) as pooled:
+        ids = {image.name: image.image_id for image in pooled.read_all_images()}
+        keypoints = {name: pooled.read_keypoints(ids[name]) for name in ids}
+        matches = {
+            (a, b): [pooled.read_matches(ids[a], ids[b])] for a, b in itertools.combinations(ids, 2)
+        }
+        for path in databases[1:]:
+            with pycolmap.Database.open(path) as database:
+                own = {image.name: image.image_id for image in database.read_all_images()}
+                for (a, b), found in matches.items():
+                    shift = np.array([len(keypoints[a]), len(keypoints[b])], np.uint32)
+                    found.append(database.read_matches(own[a], own[b]) + shift)
+                for name in ids:
+                    both = [keypoints[name], database.read_keypoints(own[name])]
+                    keypoints[name] = np.vstack([part[:, :2].reshape(-1, 2) for part in both])
+        pooled.clear_keypoints()
+        pooled.clear_matches()
+        pooled.clear_two_view_geometries()
+        for name, image_id in ids.items():
+            pooled.write_keypoints(image_id, keypoints[name])
+        for (a, b), found in matches.items():
+            pooled.write_matches(ids[a], ids[b], np.vstack(found))
+    return len(ids)

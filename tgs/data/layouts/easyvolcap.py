@@ -1,0 +1,105 @@
+"""The EasyVolcap layout, of ENeRF-Outdoor and SelfCap: OpenCV's `intri.yml` and `extri.yml`."""
+
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from tgs.data.dataset import Dataset, Feed, Protocol, lens_of, make_camera, unstated_size
+from tgs.data.footage import Footage
+from tgs.data.lens import opencv_distortion
+from tgs.data.listing import find
+from tgs.data.options import DataOptions
+from tgs.data.sources import find_footage, name_key, unmatched_notes
+from tgs.data.split import default_test_cameras
+from tgs.data.text import parsing, read_text
+from tgs.data.timeline import SYNC_FILE
+from tgs.errors import TgsError
+
+_SELFCAP = {"hair": (15, 4120), "corgi": (7, 200), "bike": (9, 8900)}
+"""Each scene's test camera, and where its first published clip starts."""
+
+
+class _Storage:
+    """An OpenCV YAML file, whose keys are FIELD_CAMERA."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        flags = cv2.FILE_STORAGE_READ | cv2.FILE_STORAGE_MEMORY | cv2.FILE_STORAGE_FORMAT_YAML
+        self._file = cv2.FileStorage()
+        with parsing(path, "OpenCV YAML", cv2.error):
+            self._file.open(read_text(path).lstrip(), flags)
+            self._keys = self._file.root().keys()
+
+    def cameras(self, field: str) -> dict[str, str]:
+        """The names that have `field`, by their `name_key`."""
+        names = (key.removeprefix(f"{field}_") for key in self._keys if key.startswith(f"{field}_"))
+        return {name_key(name): name for name in names}
+
+    def values(self, camera: str, *fields: str, count: int | None = None) -> np.ndarray:
+        """The numbers of the first of `fields` that is there. With `count`, one must be."""
+        nodes = {f"{field}_{camera}": self._file.getNode(f"{field}_{camera}") for field in fields}
+        key = next((key for key, node in nodes.items() if not node.empty()), next(iter(nodes)))
+        node = nodes[key]
+        with parsing(self.path, f"numbers at {key}", cv2.error):
+            # Not `node.mat()`, which allocates whatever size the file claims.
+            data = node.getNode("data") if node.isMap() else node
+            items = [data.at(i) for i in range(data.size())] if data.isSeq() else [data]
+            values = [item.real() for item in items if item.isReal() or item.isInt()]
+        if count not in (None, len(values)) or (len(values) < len(items) and not node.empty()):
+            raise TgsError(f"{self.path}: {key} must hold {count or 'only'} numbers")
+        return np.array(values)
+
+
+def read(folder: Path, calibration: Path, options: DataOptions) -> Dataset:
+    extri_path = find([calibration.parent], "extri.yml")
+    if extri_path is None:
+        raise TgsError(f"{calibration} has no extri.yml beside it")
+    intri, extri = _Storage(calibration), _Storage(extri_path)
+    lenses, poses = intri.cameras("K"), extri.cameras("T")
+    calibrated = {key: name for key, name in poses.items() if key in lenses}
+    footage, uncalibrated = find_footage(folder, calibrated)
+    if not footage:
+        raise TgsError(
+            f"{folder} has no videos/<camera>.mp4 or images/<camera>/ for a calibrated camera. "
+            f"{calibration.name} has {len(lenses)} cameras, and {extri_path.name} places "
+            f"{len(calibrated)} of them: {', '.join(calibrated.values())}"
+        )
+    feeds = [
+        _feed(name, own, intri, lenses[name_key(name)], extri, poses[name_key(name)])
+        for name, own in footage.items()
+    ]
+    filmed = set(map(name_key, footage))
+    unfilmed = [name for key, name in calibrated.items() if key not in filmed]
+    sync = find([calibration.parent, folder], SYNC_FILE)
+    is_selfcap = bool(sync) or calibration.parent.name.lower() == "optimized"
+    protocol = _protocol(folder.resolve().name.lower(), list(footage), is_selfcap)
+    notes = unmatched_notes(uncalibrated, unfilmed, calibration.parent)
+    # Its masks outline the performers, whereas the protocols score whole images.
+    return Dataset(feeds, protocol, sync=sync, uses_masks=False, notes=notes)
+
+
+def _protocol(scene: str, names: list[str], is_selfcap: bool) -> Protocol:
+    for name, (camera, start) in _SELFCAP.items():
+        if name in scene:
+            return Protocol(default_test_cameras(names, camera), start=start, frames=60, fps=60)
+    if is_selfcap:
+        return Protocol(default_test_cameras(names), frames=60, fps=60)
+    return Protocol(default_test_cameras(names, 8), frames=300, downscale=1)
+
+
+def _feed(
+    name: str, footage: Footage, intri: _Storage, lens_name: str, extri: _Storage, pose_name: str
+) -> Feed:
+    source = f"{intri.path.parent}: camera {name}"
+    lens = lens_of(intri.values(lens_name, "K", count=9).reshape(3, 3))
+    stated = [*intri.values(lens_name, "W"), *intri.values(lens_name, "H")]
+    is_stated = len(stated) == 2 and min(stated) > 0  # EasyVolcap writes -1 for "unknown".
+    size = (stated[0], stated[1]) if is_stated else unstated_size(source, footage, lens[2:])
+    if len(extri.values(pose_name, "R")) == 3:
+        rotation = cv2.Rodrigues(extri.values(pose_name, "R"))[0]
+    else:
+        rotation = extri.values(pose_name, "Rot", "R", count=9).reshape(3, 3)
+    pose = np.column_stack([rotation, extri.values(pose_name, "T", count=3)])
+    distortion = opencv_distortion(intri.values(lens_name, "D", "dist"), source)
+    return Feed(name, footage, [make_camera(source, size, lens, pose)], distortion)

@@ -1,0 +1,65 @@
+"""Technicolor (InterDigital) light fields: a folder of images, and a line of numbers a camera."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from tgs.data.dataset import Dataset, Feed, Protocol, make_camera, unstated_size
+from tgs.data.listing import images_in
+from tgs.data.options import DataOptions
+from tgs.data.sources import sequences
+from tgs.data.split import default_test_cameras
+from tgs.data.stills import Stills
+from tgs.data.text import parsing, read_text
+from tgs.errors import TgsError
+
+_FRAME = re.compile(r"\d+(?=_\d+$)")
+_PUBLISHED_SIZE = 2048, 1088
+
+
+def read(folder: Path, calibration: Path, options: DataOptions) -> Dataset:
+    rows = _rows(calibration)
+    images: dict[str, list[Path]] = {}
+    for path in images_in(folder):
+        if _FRAME.search(path.stem):
+            images.setdefault(path.stem.rpartition("_")[2], []).append(path)
+    if len(images) != len(rows) or not rows:
+        raise TgsError(
+            f"{calibration} has {len(rows)} cameras, but {folder} has the images of {len(images)}. "
+            "They are named <Scene>_undist_<frame>_<camera>.png"
+        )
+    names, footage = sorted(images, key=int), sequences(images, _FRAME)
+    feeds = [
+        _feed(name, footage[name], row, f"{calibration}: camera {name}")
+        for name, row in zip(names, rows, strict=True)
+    ]
+    return Dataset(feeds, Protocol(default_test_cameras(names, 10), frames=300, downscale=2))
+
+
+def _rows(path: Path) -> list[list[float]]:
+    """The lines of numbers. Whatever comes before the first is a header."""
+    rows: list[list[float]] = []
+    for number, line in enumerate(read_text(path).splitlines(), 1):
+        cells = line.partition("#")[0].replace(",", " ").replace(";", " ").split()
+        is_header = not rows and sum(any(map(str.isdigit, cell)) for cell in cells) < 8
+        if is_header or not cells:
+            continue
+        if len(cells) != 12:
+            raise TgsError(
+                f"{path}, line {number}: {len(cells)} values, not the undistorted release's 12 "
+                "(f cx cy aspect skew qw qx qy qz tx ty tz, with decimal points)"
+            )
+        with parsing(path, f"numbers on line {number}"):
+            rows.append([float(cell) for cell in cells])
+    return rows
+
+
+def _feed(name: str, footage: Stills, row: list[float], source: str) -> Feed:
+    focal, cx, cy, aspect, _, qw, qx, qy, qz, *translation = row
+    if not abs(np.linalg.norm([qw, qx, qy, qz]) - 1) < 0.02:
+        raise TgsError(f"{source} has a quaternion that is NaN or not of length 1")
+    pose = np.column_stack([Rotation.from_quat([qx, qy, qz, qw]).as_matrix(), translation])
+    size = unstated_size(source, footage, (cx, cy), _PUBLISHED_SIZE)
+    return Feed(name, footage, [make_camera(source, size, (focal, focal * aspect, cx, cy), pose)])

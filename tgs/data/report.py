@@ -1,0 +1,78 @@
+"""What `tgs check` says about a dataset."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from tgs.console import say
+from tgs.data.agreement import THOROUGH, Pair, disagreeing, match_neighbours
+from tgs.data.cache import GB, FrameCache, byte_count, decoding_memory
+from tgs.data.capture import Capture
+from tgs.data.load import is_demo, load_capture
+from tgs.data.options import DataOptions
+from tgs.data.plan import Plan, make_plan
+from tgs.data.rig_picture import draw_rig
+from tgs.data.sanity import find_faults
+from tgs.data.shot import Shot
+
+
+def report(options: DataOptions, picture: Path | None) -> list[str]:
+    """Print the report and draw the rig, from a frame or two of each camera. Returns the faults."""
+    if is_demo(options):
+        capture, costs, faults = load_capture(options), [], []
+    else:
+        plan = make_plan(options)
+        for note in plan.notes:
+            say(note)
+        capture = plan.capture({name: _uncached(shot) for name, shot in plan.shots.items()})
+        costs, faults = _costs(plan, options)
+    print(*_summary(capture), *costs, sep="\n")
+    tracks = capture.train + capture.val + capture.test
+    pairs = match_neighbours(tracks, THOROUGH)
+    picture = picture or Path("runs") / f"{capture.name}-rig.png"
+    draw_rig(capture, disagreeing(pairs, [track.name for track in tracks]), picture)
+    print(f"rig      {picture}\n", *_camera_table(capture, pairs), sep="\n")
+    return faults + find_faults(tracks, pairs, options.data)
+
+
+def _uncached(shot: Shot) -> Callable[[int], np.ndarray]:
+    return cache(lambda index: next(replace(shot, indices=[shot.indices[index]]).images()))
+
+
+def _summary(capture: Capture) -> Iterator[str]:
+    yield f"layout   {capture.layout}"
+    yield f"cameras  {len(capture.train)} train, {len(capture.val)} val, {len(capture.test)} test"
+    first, count = capture.first_frame, capture.frame_count
+    yield f"frames   {count} ({first} to {first + count}) at {capture.fps:.5g} FPS"
+    yield f"alpha    {capture.alpha}"
+
+
+def _costs(plan: Plan, options: DataOptions) -> tuple[list[str], list[str]]:
+    """The report's lines on disk and memory, and a fault if the disk is too full."""
+    frames, shots = FrameCache(options.cache_dir, options.cache_gb), list(plan.shots.values())
+    needed, room = byte_count(frames.missing(shots)), frames.room(shots)
+    lines = [
+        f"disk     {byte_count(shots) / GB:.2f} GB of frames in {frames.folder}: "
+        f"{needed / GB:.2f} GB still to decode, {room / GB:.1f} GB available",
+        f"memory   about {decoding_memory(shots) / GB:.2f} GB while decoding; "
+        "training then reads one frame at a time",
+    ]
+    return lines, [f"The frames do not fit in {frames.folder}."] if needed > room else []
+
+
+def _camera_table(capture: Capture, pairs: Sequence[Pair]) -> Iterator[str]:
+    parts = {"train": capture.train, "val": capture.val, "test": capture.test}
+    width = max(6, *(len(track.name) for tracks in parts.values() for track in tracks))
+    yield f"{'camera':<{width}}  use    size         images  matches  error against neighbours"
+    for part, tracks in parts.items():
+        for track in tracks:
+            camera, own = track.cameras[0], [pair for pair in pairs if track.name in pair.names]
+            # The lower median, so that one bad neighbour does not taint a good camera.
+            misses = sorted(pair.miss() * camera.fx for pair in own)
+            error = f"{misses[(len(own) - 1) // 2]:.2f} px" if own else "too few matches to tell"
+            size, matches = f"{camera.width}x{camera.height}", sum(p.rays.shape[1] for p in own)
+            cells = f"{part:<5}  {size:<11}  {len(track):>6}  {matches:>7}  {error}"
+            yield f"{track.name:<{width}}  {cells}"
