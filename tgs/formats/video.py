@@ -11,12 +11,27 @@ import cv2
 import numpy as np
 
 from tgs.console import say
+from tgs.data.listing import IMAGE_SUFFIXES, VIDEO_SUFFIXES
 from tgs.errors import TgsError
 from tgs.files import atomic
 from tgs.overlap import overlapped
 
 # A player guesses the colours of an untagged video from its size. These are the values of H.273.
 _BT709, _SRGB, _LIMITED_RANGE = 1, 13, 1
+
+
+def write_frames(out: Path, images: Iterable[np.ndarray], count: int, fps: float) -> None:
+    """Write `count` images to FILE.mp4, or else into a folder."""
+    suffix = out.suffix.lower()
+    if suffix == ".mp4" and not out.is_dir():
+        return write_video(out, images, fps)
+    if out.is_file() or (suffix in {*VIDEO_SUFFIXES, *IMAGE_SUFFIXES, ".gif"} and not out.is_dir()):
+        raise TgsError(f"{out}: expected a name that ends in .mp4, or a folder for PNGs")
+    if (out / _png_name(count)).exists():
+        raise TgsError(
+            f"{out} holds a longer sequence, whose end would remain. Choose another folder"
+        )
+    write_pngs(out, images)
 
 
 def write_video(path: Path, images: Iterable[np.ndarray], fps: float, crf: int = 18) -> None:
@@ -69,9 +84,13 @@ def write_pngs(folder: Path, images: Iterable[np.ndarray]) -> None:
 
     def write(numbered: tuple[int, np.ndarray]) -> None:
         index, image = numbered
-        with atomic(folder / f"{index:06}.png") as scratch:
+        with atomic(folder / _png_name(index)) as scratch:
             encoded = cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1]
             scratch.write_bytes(encoded.tobytes())
 
     for _ in overlapped(write, enumerate(images), cv2.getNumberOfCPUs()):
         pass
+
+
+def _png_name(index: int) -> str:
+    return f"{index:06}.png"

@@ -6,41 +6,42 @@ from tgs.camera import Camera
 from tgs.console import track
 from tgs.data.capture import Capture, Track
 from tgs.data.demo import scene
-from tgs.data.demo.spec import is_demo, parse_spec
+from tgs.data.demo.spec import parse_spec
 from tgs.data.demo.tracer import Tracer
 from tgs.data.options import DataOptions
 from tgs.data.split import split_cameras
 from tgs.errors import TgsError
 
-__all__ = ["exact_depth", "is_demo", "load_demo"]
+__all__ = ["exact_depth", "load_demo"]
 
 MEMORY_BUDGET = 1 << 30
 """Bytes. A larger demo traces each image when it is asked for."""
 
 
-def load_demo(options: DataOptions) -> Capture:
+def load_demo(options: DataOptions, held_out_only: bool = False) -> Capture:
     """Call this on the main thread. Any thread may then read the images."""
     spec = parse_spec(options.data)
     start, stop = options.frames or (0, spec.frames)
     if not 0 <= start < stop <= spec.frames:
         raise TgsError(f"--frames {start} {stop}: {options.data} has frames 0 to {spec.frames}")
     downscale = options.downscale or (2 if spec.width > 1600 else 1)
-    width, height = (max(1, round(side / downscale)) for side in (spec.width, spec.height))
+    if not 1 <= downscale < np.inf:
+        raise TgsError(f"--downscale must be 1 or more, not {downscale}")
+    width, height = (max(1, int(side / downscale)) for side in (spec.width, spec.height))
     rig = scene.rig(spec.cameras, spec.width, spec.height)
     cameras = {name: camera.resized(width, height) for name, camera in rig.items()}
     split = split_cameras(list(cameras), options, ["cam00"])
 
-    names = split.train + split.val + split.test
-    tracer = Tracer(cameras[names[0]])
+    parts = [] if held_out_only else split.train, split.val, split.test
+    names = [name for part in parts for name in part]
+    tracer = Tracer(cameras[(names or split.train)[0]])
     times = np.arange(start, stop) / scene.FPS
     keep = len(names) * len(times) * width * height * 3 <= MEMORY_BUDGET
     tracks = {
         name: _film(name, cameras[name], times, tracer, keep)
         for name in track(names, "Tracing the demo")
     }
-    train, val, test = (
-        [tracks[name] for name in part] for part in (split.train, split.val, split.test)
-    )
+    train, val, test = ([tracks[name] for name in part] for part in parts)
     return Capture("demo", "demo", len(times), scene.FPS, start, train, val, test)
 
 

@@ -17,10 +17,6 @@ class DemoSpec:
     height: int = 240
 
 
-def is_demo(data: str) -> bool:
-    return data == "demo" or data.startswith("demo:")
-
-
 def parse_spec(data: str) -> DemoSpec:
     values: dict[str, int] = {}
     for setting in filter(None, data.partition(":")[2].lower().replace(" ", "").split(",")):

@@ -1,0 +1,73 @@
+"""Motion masks from a folder: TAD's published files, or CAMERA/FRAME.png."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from tgs.console import say
+from tgs.data.capture import Track
+from tgs.data.listing import entries, images_in
+from tgs.data.split import number_in
+from tgs.data.stills import open_image, read_mask
+from tgs.errors import TgsError
+from tgs.metrics.masks import Masks
+
+_TAD_NAME = re.compile(r"(\d+)_\d+__\1_(\d+)")  # camera_earlier__camera_frame
+
+
+def folder_masks(folder: Path, tracks: Sequence[Track], first_frame: int) -> Masks:
+    """Files carry the dataset's own frame numbers, from 0. An image with no file has no mask."""
+    files = {track: _files_of(track.name, folder) for track in tracks}
+
+    def path_of(track: Track, index: int) -> Path | None:
+        return files[track].get(first_frame + round(track.frames[index]))
+
+    found = [path_of(track, index) is not None for track in tracks for index in range(len(track))]
+    if not any(found):
+        raise TgsError(
+            f"{folder} has no mask for these cameras and frames. Expected {tracks[0].name}/"
+            f"{first_frame:04}.png, or names like 0000_0005__0000_0010.png. "
+            "--masks also takes auto, opencv, raft or none"
+        )
+    if not all(found):
+        say(f"{folder} has masks for {sum(found)} of {len(found)} images.")
+
+    def of(track: Track, index: int) -> np.ndarray | None:
+        path, camera = path_of(track, index), track.cameras[index]
+        return None if path is None else _read(path, camera.width, camera.height)
+
+    return Masks(f"folder {folder}", of)
+
+
+def _files_of(camera: str, folder: Path) -> dict[int, Path]:
+    files: dict[int, Path] = {}
+    for inner in (folder, *filter(Path.is_dir, entries(folder))):
+        for path in images_in(inner):
+            if tad := _TAD_NAME.fullmatch(path.stem):
+                frame = int(tad[2]) if int(tad[1]) == number_in(camera) else None
+            else:
+                frame = number_in(path.stem) if inner.name.lower() == camera.lower() else None
+            if frame is not None and files.setdefault(frame, path) != path:
+                raise TgsError(
+                    f"{files[frame]} and {path} are both masks of {camera}, frame {frame}"
+                )
+    return files
+
+
+def _read(path: Path, width: int, height: int) -> np.ndarray:
+    if _TAD_NAME.fullmatch(path.stem):
+        with open_image(path) as image:
+            moving = np.asarray(image.convert("RGB")).min(2) < 255
+    else:
+        moving = read_mask(path) > 127
+    rows, columns = moving.shape
+    if abs(columns * height - rows * width) > max(columns + rows, width + height):
+        raise TgsError(
+            f"{path} is {columns}x{rows}, another shape than the {width}x{height} images"
+        )
+    return (
+        cv2.resize(moving.astype(np.float32), (width, height), interpolation=cv2.INTER_AREA) >= 0.5
+    )

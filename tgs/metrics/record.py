@@ -1,0 +1,55 @@
+"""metrics.json: the scores, and all that is needed to compare them with others."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from tgs.data.capture import Capture, Track
+from tgs.files import atomic
+from tgs.metrics.evaluate import Scores
+
+VERSION = 1
+
+
+def scored_tracks(capture: Capture) -> list[Track]:
+    """Validation cameras stand in for the test cameras, so that tuning never sees those."""
+    return capture.val or capture.test
+
+
+def build_record(
+    scores: Scores,
+    capture: Capture,
+    *,
+    gaussians: int,
+    model_bytes: int,
+    train_seconds: float | None,
+    seed: int | None,
+    backend: str,
+) -> dict[str, Any]:
+    """The record of `scores`, measured on `scored_tracks(capture)`."""
+    tracks = scored_tracks(capture)
+    camera = (tracks or capture.train)[0].cameras[0]
+    return {
+        "version": VERSION,
+        **scores.means,
+        "gaussians": gaussians,
+        "model_bytes": model_bytes,
+        "train_seconds": train_seconds,
+        "protocol": {
+            "scene": capture.name,
+            "split": "val" if capture.val else "test",
+            "cameras": [track.name for track in tracks],
+            "frames": [capture.first_frame, capture.first_frame + capture.frame_count],
+            "size": [camera.width, camera.height],
+            "images": len(scores.frames),
+            "masked_images": sum("masked_psnr" in frame.values for frame in scores.frames),
+            "masks": scores.mask_source,
+            "seed": seed,
+            "backend": backend,
+        },
+    }
+
+
+def write_record(path: Path, record: dict[str, Any]) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(json.dumps(record, indent=2) + "\n")

@@ -1,0 +1,110 @@
+"""The full evaluation: every variant of every score, and the table that names them."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tgs.console import say
+from tgs.data.capture import Capture
+from tgs.metrics.evaluate import Color, Draw, FrameScores, Pair, Scores, clamped, evaluate
+from tgs.metrics.mask_folder import folder_masks
+from tgs.metrics.masks import NO_MASKS, OPENCV_MASKS, Masks, best_masks
+from tgs.metrics.record import scored_tracks
+from tgs.metrics.weights import cached_weights
+
+TRUNKS = ("alex", "vgg")
+_LABELS = {
+    "psnr": "PSNR, dB",
+    "ssim": "SSIM, data range 1",
+    "ssim_range2": "SSIM, data range 2",
+    "masked_psnr": "M-PSNR, dB",
+    "masked_ssim": "M-SSIM, data range 1",
+    "masked_ssim_range2": "M-SSIM, data range 2",
+    "lpips_alex": "LPIPS, AlexNet, input in [-1, 1]",
+    "lpips_alex_01": "LPIPS, AlexNet, input in [0, 1]",
+    "lpips_vgg": "LPIPS, VGG, input in [-1, 1]",
+    "lpips_vgg_01": "LPIPS, VGG, input in [0, 1]",
+}
+
+
+def evaluate_fully(
+    draw: Draw,
+    capture: Capture,
+    background: Color,
+    masks: str,
+    trunks: Sequence[str],
+    device: torch.device,
+) -> Scores:
+    """`masks` and `trunks` are as the flags give them; the networks run on `device`."""
+    source, metrics = _masks(masks, capture, device), []
+    for trunk in dict.fromkeys(trunks):
+        from tgs.metrics.perceptual import lpips_metric  # torchvision is slow to import
+
+        metrics.append(lpips_metric(trunk, device))
+    tracks, alpha = scored_tracks(capture), capture.alpha
+    return evaluate(
+        draw, tracks, alpha, background, masks=source, ssim_ranges=(1, 2), metrics=metrics
+    )
+
+
+def trunks_at_hand() -> list[str]:
+    """The LPIPS networks that need no download."""
+    trunks = [trunk for trunk in TRUNKS if cached_weights(trunk)]
+    if trunks:
+        say(f"Adding LPIPS with the weights at hand: {', '.join(trunks)}. A bare --lpips skips it.")
+    return trunks
+
+
+def details(scores: Scores) -> dict[str, Any]:
+    """What `eval` adds to a record. A score that was not computed is None."""
+    frames = [{"camera": f.camera, "frame": f.frame, **f.values} for f in scores.frames]
+    return dict.fromkeys(_LABELS) | scores.means | {"per_frame": frames}
+
+
+def table(record: dict[str, Any]) -> str:
+    protocol = record["protocol"]
+    lines = [
+        "{scene}, {split} cameras {names}, frames {frames[0]} to {frames[1]}, "
+        "{size[0]}x{size[1]}".format(names=", ".join(protocol["cameras"]), **protocol),
+        "Masks: {masks}; {masked_images} of {images} images have moving pixels".format(**protocol),
+        *(
+            f"  {label:<34}{record[name]:8.4f}"
+            for name, label in _LABELS.items()
+            if record[name] is not None
+        ),
+    ]
+    if all(record[f"lpips_{trunk}"] is None for trunk in TRUNKS):
+        lines.append(
+            "LPIPS was not computed: `--lpips alex vgg` downloads its weights and adds it."
+        )
+    return "\n".join(lines)
+
+
+def draw_figures(
+    folder: Path, scores: Scores, draw: Draw, capture: Capture, background: Color
+) -> None:
+    from tgs.metrics.figures import draw_curves, draw_sheet  # matplotlib is slow to import
+
+    tracks = {track.name: track for track in scored_tracks(capture)}
+
+    def pair_of(scored: FrameScores) -> Pair:
+        track = tracks[scored.camera]
+        same = [frame for frame in scores.frames if frame.camera == scored.camera]
+        index = same.index(scored)
+        render = clamped(draw(track.cameras[index], scored.frame))
+        return Pair(render, track.image(index), capture.alpha, background)
+
+    draw_curves(folder / "scores.png", scores)
+    draw_sheet(folder / "sheet.png", scores, pair_of)
+
+
+def _masks(choice: str, capture: Capture, device: torch.device) -> Masks:
+    tracks = scored_tracks(capture)
+    if choice == "raft":
+        from tgs.metrics.raft import raft_masks
+
+        return raft_masks(device)
+    named = {"auto": best_masks(tracks), "opencv": OPENCV_MASKS, "none": NO_MASKS}
+    return named.get(choice) or folder_masks(Path(choice), tracks, capture.first_frame)
