@@ -6,40 +6,37 @@ from torch.nn import functional
 
 from tgs.kernels.stereo import CELL
 from tgs.seeding import stereo
-from tgs.seeding.sampling import Surface
-from tgs.seeding.views import Views
+from tgs.seeding.rig import Rig
+from tgs.seeding.stereo import TOLERANCE, at_cells
+from tgs.seeding.surface import Surface
+from tgs.seeding.views import Views, grid_size, tensor
 
+ROUGH_PIXELS = 15_000
 ANY_DEPTH = 1e30
-MIN_MARGIN = 0.05  # a cell that matches no better than this at its depth has no texture to match
-TOLERANCE = 0.02  # depths this close, as a ratio, are one surface
+MIN_MARGIN = 0.03  # a cell that matches no better than this at its depth has no texture to match
 
 
-def find_background(
-    views: Views, images: Tensor, busy: Tensor, near: float, known: Tensor, fallback: float
-) -> Surface:
-    """`images` [views, H, W, 3] show the empty scene, but for the `busy` cells. `known` [n, 3]
-    points stand in where matching fails, and the depth `fallback` where a view has nothing."""
+def find_background(rig: Rig, given: Tensor) -> Surface:
+    """The rig's empty scene. `given` [n, 3] points stand in where matching fails."""
+    views, images, busy = rig.views, tensor(rig.empty) / 255, at_cells(rig.busy)
+    near, fallback = rig.depth_limits()
     matched = _match(views, images, near)
-    sure = stereo.confirmed(views, matched, TOLERANCE)
-    anchors = stereo.confirmed(views, matched, TOLERANCE / 2, witnesses=1)
-    anchors = sure.where(sure.isfinite(), anchors)
-    anchors = anchors.where(anchors.isfinite(), views.depth_of(known, busy))
+    anchors = stereo.confirmed(views, matched, TOLERANCE)
+    anchors = anchors.fmax(stereo.confirmed(views, matched, TOLERANCE / 2, witnesses=1))
+    anchors = anchors.where(anchors.isfinite(), views.depth_of(given, anchors))
 
     # Whatever stands out from its calm surroundings in a busy place is the ghost of a mover.
     calm = fill(anchors.where(~busy, torch.nan), fallback)
-    ghost = busy & (anchors < (1 - 3 * TOLERANCE) * calm)
-    anchors = anchors.where(~ghost, torch.nan)
-    depth = fill(anchors, fallback)
+    anchors = anchors.where(~busy | (anchors > (1 - 3 * TOLERANCE) * calm), torch.nan)
+    depth, guessed = fill(anchors, fallback), anchors.isnan()
 
-    guessed = anchors.isnan()
-    _, points = stereo.cell_points(views, depth)
-    agree, through = stereo.votes(views, points, anchors, TOLERANCE)
-    floating = (through > agree + 1).view(depth.shape) & guessed
+    # A guess that other views see through would be a floater.
+    agree, through = stereo.votes(views, stereo.cell_points(views, depth)[1], anchors, TOLERANCE)
+    wanted = at_cells(rig.usable) & ~(guessed & (through > agree + 1).view(depth.shape))
 
-    # A surface goes to a view that matched it, saw it calm, and saw it in most detail.
     penalty = 4.0 * guessed + 2.0 * busy
     tolerance = torch.where(guessed, 5 * TOLERANCE, 1.5 * TOLERANCE)
-    owner = stereo.owners(views, depth.where(~floating, torch.nan), penalty, tolerance)
+    owner = stereo.owners(views, depth.where(wanted, torch.nan), penalty, tolerance)
     return Surface(views, images, depth, owner, (-penalty).exp())
 
 
@@ -49,7 +46,7 @@ def _match(views: Views, images: Tensor, near: float) -> Tensor:
     unknown = images.new_full(shape, torch.nan)
     if not views.baseline:
         return unknown
-    small = views.shrunk(15_000)
+    small = Views(views.cameras, *grid_size(*views.size, ROUGH_PIXELS))
     thumbnails = functional.interpolate(
         images.permute(0, 3, 1, 2), (small.height, small.width), mode="area"
     ).permute(0, 2, 3, 1)
@@ -68,8 +65,8 @@ def _match(views: Views, images: Tensor, near: float) -> Tensor:
 def _limits_around(rough: Tensor, size: tuple[int, ...]) -> Tensor:
     """The span of the rough depths near each cell, widened. Where there are few, any depth."""
     known = rough.isfinite()
-    lowest = -functional.max_pool2d(-rough.where(known, torch.inf), 5, 1, 2)
-    highest = functional.max_pool2d(rough.where(known, 0), 5, 1, 2)
+    lowest = -_dilate(-rough.where(known, torch.inf), 5)
+    highest = _dilate(rough.where(known, 0), 5)
     settled = functional.avg_pool2d(known.float(), 3, 1, 1, count_include_pad=False) > 0.6
     limits = (lowest / 1.1).where(settled, 0), (highest * 1.1).where(settled, ANY_DEPTH)
     return functional.interpolate(torch.stack(limits, 1), size, mode="nearest-exact").movedim(1, 3)
@@ -81,8 +78,13 @@ def _sweep(views: Views, images: Tensor, planes: Tensor, limits: Tensor) -> Tens
     return depth.where(margin > MIN_MARGIN, torch.nan)
 
 
+def _dilate(maps: Tensor, size: int) -> Tensor:
+    """The largest value in each square of that size."""
+    return functional.max_pool2d(maps, size, 1, size // 2)
+
+
 def fill(depth: Tensor, fallback: float) -> Tensor:
-    """Close the gaps smoothly. It is inverse depth that is spread, since on a plane that is linear."""
+    """Close the gaps smoothly, in inverse depth, which is linear across a plane."""
     return 1 / _spread(1 / depth[:, None], 1 / fallback)[:, 0]
 
 

@@ -6,15 +6,14 @@ import torch
 from torch import Tensor
 
 from tgs.kernels.stereo import CELL
+from tgs.seeding.stereo import TOLERANCE
 from tgs.seeding.views import Views
 
 RIDGE = 0.01  # holds still the directions that no view measures
 OUTLIER_PIXELS = 1.0
 
 
-def cell_flow(
-    image: np.ndarray, other: np.ndarray, empty: np.ndarray, mask: np.ndarray
-) -> np.ndarray:
+def cell_flow(image: np.ndarray, other: np.ndarray, empty: np.ndarray) -> np.ndarray:
     """[rows, columns, 2] pixels moved from `image` to `other`.
 
     The empty scene is taken out of both, or its texture would pin down small, fast things.
@@ -31,11 +30,11 @@ def cell_flow(
 def lift_flow(views: Views, points: Tensor, depth: Tensor, flow: Tensor, seconds: Tensor) -> Tensor:
     """[n, 3] velocities that put each point on its moved pixel's ray in every view that sees it.
 
-    `flow` [views, rows, columns, 2] took `seconds` [views]: negative if backwards, 0 if unknown.
+    `flow` [views, rows, columns, 2] took `seconds` [views], negative if it runs backwards.
     """
     u, v, z = views.project(points)
     index = views.index(u, v, depth)
-    sees = ((z / depth.take(index) - 1).abs() < 0.04) & (seconds != 0)[:, None]
+    sees = ((z / depth.take(index) - 1).abs() < 2 * TOLERANCE) & (seconds != 0)[:, None]
     pair = view, point = sees.nonzero(as_tuple=True)
     pixels = torch.stack([u[pair], v[pair]], 1) + flow.flatten(0, 2)[index[pair]]
     moved = views.lift(view, pixels, z[pair])

@@ -1,25 +1,14 @@
-"""Reading the training cameras' frames, small and in parallel."""
+"""Reading the training cameras' frames, few and small."""
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
 
 import cv2
 import numpy as np
-import torch
 
 from tgs.data.capture import Track
 
-Result = TypeVar("Result")
-
 MAX_VIEWS = 40
-
-
-def parallel(function: Callable[..., Result], *columns: Iterable[Any]) -> list[Result]:
-    """`map` over threads, which OpenCV and NumPy let run together."""
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        return list(pool.map(function, *columns))
 
 
 def evenly(length: int, most: int) -> list[int]:
@@ -31,7 +20,7 @@ def read(track: Track, index: int, size: tuple[int, int]) -> np.ndarray:
     """One image with all its channels, at `size`: (width, height)."""
     image = track.image(index)
     while image.shape[1] >= 2 * size[0] and image.shape[0] >= 2 * size[1]:
-        # Averaging is quick only by whole factors.
+        # Halving averages every pixel, and far sooner than INTER_AREA by an odd factor.
         height, width = image.shape[0] // 2, image.shape[1] // 2
         image = cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
     return cv2.resize(image, size, interpolation=cv2.INTER_LINEAR)

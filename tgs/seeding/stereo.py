@@ -12,6 +12,7 @@ from tgs.kernels.stereo import CELL
 from tgs.seeding.views import Views
 from tgs.splatting.buffer import Buffer
 
+TOLERANCE = 0.02  # depths this close, as a ratio, are one surface
 GREY = 0.3, 0.5, 0.2
 MIN_PLANES, MAX_PLANES = 40, 128
 STEP_COST, JUMP_COST = 0.1, 1.0
@@ -92,6 +93,11 @@ def _minimum(totals: Tensor) -> tuple[Tensor, Tensor]:
     before, after = (totals.gather(1, around) - lowest[:, None]).unbind(1)
     offset = 0.5 * (before - after) / (before + after + 1e-6)
     return best, offset * ((best > 0) & (best < totals.shape[1] - 1))
+
+
+def at_cells(maps: Tensor) -> Tensor:
+    """The pixel at the centre of each cell."""
+    return maps[:, CELL // 2 :: CELL, CELL // 2 :: CELL]
 
 
 def cell_points(views: Views, depth: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:

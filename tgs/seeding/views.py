@@ -45,10 +45,6 @@ class Views:
     def __len__(self) -> int:
         return len(self.cameras)
 
-    def shrunk(self, pixels: float) -> "Views":
-        """The same views, with about that many pixels at most."""
-        return Views(self.cameras, *grid_size(self.width, self.height, pixels))
-
     def lift(self, view: Tensor, pixels: Tensor, depth: Tensor) -> Tensor:
         """[n, 3] points, from [n] views, [n, 2] pixel positions and [n] depths."""
         right, down, corner, position = self.to_world[view].unbind(1)

@@ -1,43 +1,23 @@
-"""From the cells of depth maps to evenly spread points."""
+"""From the depth maps of many views to one evenly spread set of points.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+Every view is sampled on a lattice. Each sample falls into a bin of the lattice of the view that
+sees its surface in most detail, and a bin gives one point, so duplicates merge and no gap opens.
+"""
 
-import numpy as np
+from dataclasses import dataclass
+
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn import functional
 
 from tgs.kernels.stereo import CELL
+from tgs.seeding.points import make_points
 from tgs.seeding.seeds import Points
+from tgs.seeding.stereo import TOLERANCE
 from tgs.seeding.views import Views
 
-LAYER = 0.25  # in the logarithm of depth
-OVERLAP = 1.5  # points for each sample that its own view keeps, roughly
-
-
-def make_points(positions: Tensor, colors: Tensor, spacing: Tensor, frame: float = 0) -> Points:
-    """Points at rest."""
-    frames, velocities = torch.full_like(spacing, frame), torch.zeros_like(positions)
-    columns = positions, colors, spacing, frames, velocities
-    return Points(*(column.contiguous().cpu().numpy() for column in columns))
-
-
-def join(parts: Sequence[Points]) -> Points:
-    parts = [make_points(torch.zeros(0, 3), torch.zeros(0, 3), torch.zeros(0)), *parts]
-    names = [field.name for field in fields(Points)]
-    return Points(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
-
-
-def thin(points: Points, most: int, rng: np.random.Generator) -> Points:
-    """At most that many of the points, with their spacing grown to match."""
-    if len(points) <= most:
-        return points
-    chosen = np.sort(rng.choice(len(points), most, replace=False))
-    columns = {field.name: getattr(points, field.name)[chosen] for field in fields(Points)}
-    columns["spacing"] *= (len(points) / max(most, 1)) ** 0.5
-    return Points(**columns)
+LAYER = 0.25  # the thickness of a bin, in the logarithm of depth
+OVERLAP = 1.5  # points for each sample that its own view owns, roughly
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,19 +65,6 @@ class Surface:
         # Follow slanted surfaces between the cells' centres, but do not bridge an edge.
         smooth = functional.interpolate(self.depth[None], counts[::-1], mode="bilinear")[0]
         z, z_cell = smooth[view, i, j], self.depth[cells]
-        z = z.where((z / z_cell - 1).abs() < 0.02, z_cell)
+        z = z.where((z / z_cell - 1).abs() < TOLERANCE, z_cell)
         positions = self.views.lift(view, torch.stack([u[j], v[i]], 1), z)
         return cells, positions, self.images[view, v[i].long(), u[j].long()]
-
-
-def scattered(
-    positions: Tensor, colors: Tensor, most: int, rng: np.random.Generator, frame: float = 0
-) -> Points:
-    """At most that many of some loose points, with their spacing measured."""
-    points = thin(make_points(positions, colors, positions[:, 0], frame), most, rng)
-    if len(points) < 4:
-        return join([])
-    distances, _ = KDTree(points.positions).query(points.positions, 4)
-    spacing = distances[:, 1:].mean(1)
-    usual = max(float(np.median(spacing)), 1e-6)
-    return replace(points, spacing=spacing.clip(usual / 4, usual * 4).astype(np.float32))

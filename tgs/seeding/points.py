@@ -1,0 +1,47 @@
+"""Making, joining and thinning sets of points."""
+
+from collections.abc import Sequence
+from dataclasses import fields, replace
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from tgs.seeding.seeds import Points
+
+
+def make_points(positions: Tensor, colors: Tensor, spacing: Tensor, frame: float = 0) -> Points:
+    """Points at rest."""
+    frames, velocities = torch.full_like(spacing, frame), torch.zeros_like(positions)
+    columns = positions, colors, spacing, frames, velocities
+    return Points(*(column.contiguous().cpu().numpy() for column in columns))
+
+
+def join(parts: Sequence[Points]) -> Points:
+    parts = [make_points(torch.zeros(0, 3), torch.zeros(0, 3), torch.zeros(0)), *parts]
+    names = [field.name for field in fields(Points)]
+    return Points(*(np.concatenate([getattr(part, name) for part in parts]) for name in names))
+
+
+def thin(points: Points, most: int, rng: np.random.Generator) -> Points:
+    """At most that many of the points, with their spacing grown to match."""
+    if len(points) <= most:
+        return points
+    chosen = np.sort(rng.choice(len(points), most, replace=False))
+    columns = {field.name: getattr(points, field.name)[chosen] for field in fields(Points)}
+    columns["spacing"] *= (len(points) / max(most, 1)) ** 0.5
+    return Points(**columns)
+
+
+def scattered(
+    positions: Tensor, colors: Tensor, most: int, rng: np.random.Generator, frame: float = 0
+) -> Points:
+    """At most that many of some loose points, with their spacing measured."""
+    points = thin(make_points(positions, colors, positions[:, 0], frame), most, rng)
+    if len(points) < 4:
+        return join([])
+    distances, _ = KDTree(points.positions).query(points.positions, 4)
+    spacing = distances[:, 1:].mean(1)
+    usual = max(float(np.median(spacing)), 1e-6)
+    return replace(points, spacing=spacing.clip(usual / 4, usual * 4).astype(np.float32))
