@@ -10,6 +10,7 @@ import platformdirs
 os.environ["TI_SKIP_VERSION_CHECK"] = "ON"  # or Taichi reports to its makers' server
 with contextlib.redirect_stdout(io.StringIO()):  # its banner
     import taichi as ti
+from taichi.lang import impl
 from taichi.lang.ast.ast_transformer_utils import ASTTransformerContext
 
 __all__ = ["ti"]
@@ -18,6 +19,7 @@ __all__ = ["ti"]
 Array: Any = ti.types.ndarray()
 Static: Any = ti.template()  # known at compile time, or passed by reference
 Value: Any = ti.template()  # a scalar, vector or matrix of any size that is only read
+Values: Any = tuple  # several results; Taichi cannot return a `tuple[...]` with scalars in it
 Int: Any = ti.i32
 Float: Any = ti.f32
 Vec2: Any = ti.types.vector(2, ti.f32)
@@ -68,3 +70,19 @@ def on_cpu() -> bool:
 
 def on_cuda() -> bool:
     return _backend == "cuda"
+
+
+def program() -> Any:
+    """Taichi's running program, which compiles and launches kernels."""
+    return impl.get_runtime().prog
+
+
+def entries(vector: Any) -> list[Any]:
+    """A kernel's vector as a list of scalars, for plain Python to rearrange while tracing."""
+    variable = impl.expr_init(vector)
+    return [impl.subscript(None, variable, i) for i in range(variable.get_shape()[0])]
+
+
+def tensor(values: list[Any]) -> Any:
+    """The inverse of `entries`. A list of rows gives a matrix."""
+    return impl.expr_init(ti.Matrix(values))

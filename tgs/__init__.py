@@ -12,13 +12,23 @@ if (_checkout / "pyproject.toml").is_file():
 if TYPE_CHECKING:
     from tgs.camera import Camera
     from tgs.errors import TgsError
+    from tgs.models.file import load
+    from tgs.models.model import Model
+    from tgs.splatting.backend import init
+    from tgs.splatting.canvas import Image
+    from tgs.splatting.rasterize import rasterize
 
-__all__ = ["Camera", "TgsError"]
+__all__ = ["Camera", "Image", "Model", "TgsError", "init", "load", "rasterize"]
 
 # Names load on first use, so that `--help` waits for neither torch nor Taichi.
 _MODULE_OF = {
     "Camera": "tgs.camera",
+    "Image": "tgs.splatting.canvas",
+    "Model": "tgs.models.model",
     "TgsError": "tgs.errors",
+    "init": "tgs.splatting.backend",
+    "load": "tgs.models.file",
+    "rasterize": "tgs.splatting.rasterize",
 }
 
 

@@ -38,6 +38,13 @@ class Buffer:
         return Buffer(ti.ndarray(_TAICHI_TYPE[dtype], shape))
 
     @staticmethod
+    def empty(*shape: int, dtype: torch.dtype = torch.float32) -> "Buffer":
+        """A buffer whose contents are left to chance."""
+        if shares_memory():
+            return Buffer(torch.empty(shape, dtype=dtype, device=torch_device()))
+        return Buffer.zeros(*shape, dtype=dtype)
+
+    @staticmethod
     def of(tensor: torch.Tensor) -> "Buffer":
         """A buffer with these values, in the tensor's own memory where that is possible."""
         if shares_memory():
@@ -54,15 +61,25 @@ class Buffer:
 
     def write(self, tensor: torch.Tensor) -> None:
         if isinstance(self.array, torch.Tensor):
-            self.array.copy_(tensor.detach())
+            self.array.copy_(tensor.detach())  # free when it is what `read` gave
         else:
             self.array.from_numpy(tensor.detach().cpu().contiguous().numpy())
+
+    @property
+    def pixel_array(self) -> Any:
+        """For the compositing and loss kernels, which on the CPU read rows as SIMD vectors."""
+        return self.array.unflatten(-1, (-1, runtime.LANES)) if runtime.on_cpu() else self.array
 
     def clear(self) -> None:
         if isinstance(self.array, torch.Tensor):
             self.array.zero_()
         else:
             self.array.fill(0)
+
+
+def late_argument(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor that one launch only reads. Vulkan and Metal take it from the host, without a wait."""
+    return tensor.to(torch_device(), non_blocking=True).contiguous()
 
 
 def synchronize() -> None:

@@ -1,0 +1,47 @@
+"""The two endings of the backward pass: an Adam step on the spot, or a stored gradient."""
+
+import math
+
+from tgs.kernels.runtime import Float, Int, Static, Value, Vec2, ti
+from tgs.kernels.table import load, store
+
+BETAS = (0.9, 0.999)
+EPSILON = 1e-15
+
+
+@ti.func
+def bias_corrections(steps: Float) -> Vec2:
+    """1/(1 − β₁ᵗ) and 1/(1 − β₂ᵗ). The series avoids cancellation in the first steps."""
+    x = steps * Vec2(ti.static([-math.log(beta) for beta in BETAS]))
+    return 1 / ti.select(x < 0.03, x * (1 - x / 2 + x * x / 6), 1 - ti.exp(-x))
+
+
+@ti.func
+def adam(
+    gradient: Value, mean: Value, square: Value, corrections: Vec2
+) -> tuple[Value, Value, Value]:
+    """The step m̂/(√v̂ + ε) for a rate of 1, and the new moments."""
+    new_mean = BETAS[0] * mean + (1 - BETAS[0]) * gradient
+    new_square = BETAS[1] * square + (1 - BETAS[1]) * gradient * gradient
+    # ε² under the root spares a division, and differs from ε beside it only for √v̂ near ε.
+    step = new_mean * corrections[0] * ti.rsqrt(new_square * corrections[1] + EPSILON**2)
+    return step, new_mean, new_square
+
+
+@ti.func
+def apply(
+    fused: Static, tables: Static, gaussian: Int, first: Static, gradient: Value, corrections: Vec2
+) -> None:
+    """Use the gradient of the columns from `first` on. All loads come first, to overlap."""
+    parameters, means, squares, rates = ti.static(tables)
+    count = ti.static(gradient.n)
+    if ti.static(fused):
+        values = load(parameters, gaussian, first, count)
+        mean, square = load(means, gaussian, first, count), load(squares, gaussian, first, count)
+        step, mean, square = adam(gradient, mean, square, corrections)
+        values -= ti.Vector([rates[first + i] for i in ti.static(range(count))]) * step
+        store(parameters, gaussian, first, values)
+        store(means, gaussian, first, mean)
+        store(squares, gaussian, first, square)
+    else:
+        store(means, gaussian, first, load(means, gaussian, first, count) + gradient)

@@ -1,0 +1,101 @@
+"""From a slice to a splat, and back."""
+
+from typing import Any
+
+from tgs.kernels.conventions import BLUR, FRUSTUM_MARGIN
+from tgs.kernels.geometry import unit, unit_backward
+from tgs.kernels.motion import Slice, SliceGradient
+from tgs.kernels.runtime import Float, Int, Mat3, Value, Vec2, Vec3, ti
+from tgs.kernels.splat import Shape, half_extent
+from tgs.kernels.view import View
+
+Mat2: Any = ti.types.matrix(2, 2, ti.f32)
+Mat23: Any = ti.types.matrix(2, 3, ti.f32)
+
+
+@ti.func
+def to_camera(view: View, point: Vec3) -> Vec3:
+    return view.rotation @ point + view.translation
+
+
+@ti.func
+def clamped_slope(view: View, point: Vec3) -> Vec2:
+    """(x/z, y/z), kept near the image, so that far-off splats are not stretched without limit."""
+    margin = FRUSTUM_MARGIN * view.size / 2
+    low, high = -view.principal - margin, view.size - view.principal + margin
+    return ti.math.clamp(point.xy / point.z, low / view.focal, high / view.focal)
+
+
+@ti.func
+def jacobian(view: View, point: Vec3) -> Mat23:
+    f, slope = view.focal / point.z, clamped_slope(view, point)
+    return Mat23([f.x, 0.0, -f.x * slope.x], [0.0, f.y, -f.y * slope.y])
+
+
+@ti.func
+def project(view: View, g: Slice) -> Shape:
+    """The 2D covariance is AAᵀ + BLUR·I, with A = J·W·axes. Gram-Schmidt factors it stably."""
+    point = to_camera(view, g.mean)
+    a = jacobian(view, point) @ view.rotation @ g.axes
+    a_x, a_y = a[0, :], a[1, :]
+    variance_x = a_x.norm_sqr() + BLUR
+    shear = a_x.dot(a_y) / variance_x
+    variance_y_given_x = (a_y - shear * a_x).norm_sqr() + BLUR * (1 + shear * shear)
+    q, r = ti.rsqrt(2 * variance_y_given_x), ti.rsqrt(2 * variance_x)
+    centre = view.focal * point.xy / point.z + view.principal
+    return Shape(centre.x, centre.y, -q * shear, q, r, ti.log(ti.max(g.opacity, 1e-30)))
+
+
+@ti.func
+def overlaps_image(view: View, s: Shape) -> Int:
+    return (ti.abs(Vec2(s.x, s.y) - view.size / 2) < Vec2(*half_extent(s)) + view.size / 2).all()
+
+
+@ti.func
+def centre_gradient(s: Shape, s_u: Value, s_v: Value) -> tuple[Value, Value]:
+    """∂L/∂(x, y) in pixels, from s·u and s·v: of one pixel, or summed."""
+    return 2 * s.r * s_u + 2 * s.p * s_v, 2 * s.q * s_v
+
+
+@ti.func
+def project_backward(view: View, g: Slice, s: Shape, sums: Value, d_depth: Float) -> SliceGradient:
+    point = to_camera(view, g.mean)
+    j, camera_axes = jacobian(view, point), view.rotation @ g.axes
+    whiten = Mat2([s.r, 0.0], [s.p, s.q])
+    second_moments = Mat2([sums[3], sums[4]], [sums[4], sums[5]])
+    d_a = 4 * whiten.transpose() @ (second_moments @ (whiten @ (j @ camera_axes)))
+    d_j = d_a @ camera_axes.transpose()
+
+    slope = point.xy / point.z
+    d_slope = view.focal * Vec2(*centre_gradient(s, sums[1], sums[2]))
+    is_free = ti.abs(clamped_slope(view, point) - slope) <= 1e-6 * ti.abs(slope)
+    d_slope -= ti.select(is_free, view.focal / point.z * d_j[:, 2], 0.0)
+    d_point = Vec3(d_slope, -d_slope.dot(slope) - (d_j * j).sum()) / point.z
+    d_point.z += d_depth
+    d_axes = (j @ view.rotation).transpose() @ d_a
+    return SliceGradient(view.rotation.transpose() @ d_point, d_axes, sums[0] / g.opacity)
+
+
+@ti.func
+def normal_picker(view: View, g: Slice) -> Vec3:
+    """±1 at the shortest axis and 0 elsewhere, so that axes·picker faces the camera."""
+    lengths = Vec3(1.0) @ (g.axes * g.axes)
+    picker = Vec3(0.0, 0.0, 1.0)
+    if lengths.x <= ti.min(lengths.y, lengths.z):
+        picker = Vec3(1.0, 0.0, 0.0)
+    elif lengths.y <= lengths.z:
+        picker = Vec3(0.0, 1.0, 0.0)
+    return ti.select((g.axes @ picker).dot(g.mean - view.position) > 0, -picker, picker)
+
+
+@ti.func
+def normal(view: View, g: Slice) -> Vec3:
+    """The shortest axis, as a unit vector in camera coordinates."""
+    return view.rotation @ unit(g.axes @ normal_picker(view, g))
+
+
+@ti.func
+def normal_backward(view: View, g: Slice, d_normal: Vec3) -> Mat3:
+    picker = normal_picker(view, g)
+    d_axis = unit_backward(g.axes @ picker, view.rotation.transpose() @ d_normal)
+    return d_axis.outer_product(picker)

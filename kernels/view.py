@@ -1,0 +1,59 @@
+"""What changes from one image to the next, and the counters that the stages hand on.
+
+Both live on the device, so that the other kernels take the same arguments at every step.
+"""
+
+from typing import Any
+
+from tgs.kernels.runtime import Array, Float, Int, Mat3, Vec2, Vec3, ti
+
+View: Any = ti.types.struct(
+    rotation=Mat3,  # world to camera
+    translation=Vec3,
+    position=Vec3,  # of the camera
+    focal=Vec2,
+    principal=Vec2,
+    size=Vec2,
+    near=Float,
+    time=Float,  # in seconds
+    degree=Float,  # the highest band of harmonics in use
+    background=Vec3,
+)
+VIEW_FLOATS = 27
+SIZE, BACKGROUND = 19, 24  # where compositing finds the two fields that it reads
+ViewFloats: Any = ti.types.vector(VIEW_FLOATS, ti.f32)
+
+# Counters.
+SPLATS = 0  # live Gaussians; each has a slot for its splat
+PAIRS = 1  # (tile, splat) pairs
+PLACED = 2  # pairs that have a place in a tile's list
+OVERFLOW = 3  # the pairs that an image needed and did not get; stays set until the host clears it
+STEPS = 4  # training steps that ran without overflow
+SKIPPED = 5  # of those, the ones whose loss was not finite
+COUNTERS = 6
+
+
+@ti.kernel
+def begin(view: Array, counters: Array, always_live: Int, floats: ViewFloats):
+    for i in ti.static(range(VIEW_FLOATS)):
+        view[i] = floats[i]
+    counters[SPLATS] = always_live
+    counters[PAIRS] = 0
+    counters[PLACED] = 0
+
+
+@ti.func
+def read_view(view: Array) -> View:
+    v = ti.Vector([view[i] for i in ti.static(range(VIEW_FLOATS))])
+    return View(
+        rotation=Mat3(*v[0:9]),
+        translation=v[9:12],
+        position=v[12:15],
+        focal=v[15:17],
+        principal=v[17:19],
+        size=v[SIZE : SIZE + 2],
+        near=v[21],
+        time=v[22],
+        degree=v[23],
+        background=v[BACKGROUND : BACKGROUND + 3],
+    )

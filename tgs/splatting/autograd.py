@@ -1,0 +1,73 @@
+"""The pipeline as one differentiable torch function."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from tgs.kernels.splat import Channels
+from tgs.splatting.buffer import torch_device
+from tgs.splatting.canvas import Image
+from tgs.splatting.cloud import Cloud
+from tgs.splatting.pipeline import Pipeline
+from tgs.splatting.update import Update
+from tgs.splatting.view import View
+
+Listener = Callable[[list[Update]], None]
+
+
+class _Draw(torch.autograd.Function):
+    """Each call has its own buffers, so any number of images may wait for their backward pass."""
+
+    capacity = 0  # what the last image needed is the best guess for the next
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        clouds: Sequence[Cloud],
+        view: View,
+        channels: Channels,
+        listener: Listener | None,
+        *rows: torch.Tensor,
+    ) -> torch.Tensor:
+        pipeline = Pipeline(clouds, channels, _Draw.capacity)
+        ctx.pipeline, ctx.canvas, ctx.listener = pipeline, pipeline.render(view), listener
+        _Draw.capacity = pipeline.capacity
+        planes = ctx.canvas.planes()
+        ctx.save_for_backward(planes, *rows)  # so that torch objects if either is changed in place
+        return planes
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        _planes, *rows = ctx.saved_tensors
+        pipeline: Pipeline = ctx.pipeline
+        ctx.canvas.set_gradient(gradient)
+        pipeline.composite_backward(ctx.canvas)
+        updates = [Update(pipeline, cloud) for cloud in pipeline.clouds]
+        for update in updates:
+            update()
+        if ctx.listener:
+            ctx.listener(updates)
+        gradients = (u.gradient.read().to(r.device) for u, r in zip(updates, rows, strict=True))
+        return None, None, None, None, *gradients
+
+
+def draw(
+    clouds: Sequence[Cloud],
+    rows: Sequence[torch.Tensor],
+    view: View,
+    channels: Channels,
+    listener: Listener | None = None,
+) -> Image:
+    """Draw clouds, with gradients to the `rows` that each was made from."""
+    if not clouds:
+        return _blank(view, channels)
+    return Image.of(_Draw.apply(clouds, view, channels, listener, *rows), channels)
+
+
+def _blank(view: View, channels: Channels) -> Image:
+    size = (channels.features + 1, view.camera.height, view.camera.width)
+    planes = torch.zeros(size, device=torch_device())
+    planes[:3] = torch.tensor(view.background)[:, None, None]
+    return Image.of(planes.requires_grad_(torch.is_grad_enabled()), channels)

@@ -1,0 +1,79 @@
+"""The buffers whose size follows the image's."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from tgs.errors import TgsError
+from tgs.kernels import bin_cpu, composite_cpu
+from tgs.kernels.conventions import TILE
+from tgs.kernels.runtime import LANES
+from tgs.kernels.splat import Channels
+from tgs.kernels.tiles import TILE_WORDS
+from tgs.limits import MAX_IMAGE_SIDE
+from tgs.splatting.buffer import Buffer
+
+
+@dataclass(frozen=True)
+class Image:
+    color: torch.Tensor
+    """[H, W, 3], over the background and not clamped."""
+    alpha: torch.Tensor
+    """[H, W]"""
+    depth: torch.Tensor | None = None
+    """[H, W] camera z, blended like a colour: divide by alpha for a distance."""
+    normals: torch.Tensor | None = None
+    """[H, W, 3] in camera axes, blended like a colour."""
+
+    @staticmethod
+    def of(planes: torch.Tensor, channels: Channels) -> "Image":
+        """From [features + 1, H, W]."""
+        sizes = [3, min(channels.features - 3, 1), 3 * channels.normals, 1]
+        color, depth, normals, alpha = (part.permute(1, 2, 0) for part in planes.split(sizes))
+        return Image(
+            color,
+            alpha.squeeze(2),
+            depth.squeeze(2) if depth.numel() else None,
+            normals if normals.numel() else None,
+        )
+
+
+class Canvas:
+    """Images are planes of floats, padded to whole tiles."""
+
+    def __init__(self, width: int, height: int, channels: Channels) -> None:
+        if max(width, height) > MAX_IMAGE_SIDE:
+            raise TgsError(
+                f"{width}x{height} is past the limit of {MAX_IMAGE_SIDE:,} pixels a side"
+            )
+        self.width, self.height, self.channels = width, height, channels
+        self.across, self.down = -(-width // TILE), -(-height // TILE)
+        self.padded = (self.down * TILE, self.across * TILE)
+        self.tiles = Buffer.zeros(self.across * self.down, TILE_WORDS, dtype=torch.int32)
+        self.image = Buffer.empty(channels.features + 1, *self.padded)
+        """The features, then alpha."""
+
+    @cached_property
+    def gradient(self) -> Buffer:
+        """The gradient of each plane of the image, then each pixel's error."""
+        return Buffer.zeros(self.channels.features + 2, *self.padded)
+
+    @cached_property
+    def cpu_histograms(self) -> Buffer:
+        return Buffer.empty(self.across * self.down, bin_cpu.DIGITS, dtype=torch.int32)
+
+    @cached_property
+    def cpu_state(self) -> Buffer:
+        blocks = self.across * self.down * composite_cpu.BLOCKS
+        return Buffer.empty(blocks, self.channels.features + composite_cpu.EXTRA_STATE, LANES)
+
+    def planes(self) -> torch.Tensor:
+        """[features + 1, H, W]. On CUDA and the CPU, the next image overwrites it."""
+        return self.image.read()[:, : self.height, : self.width]
+
+    def set_gradient(self, planes: torch.Tensor) -> None:
+        """From the gradient of `planes()`, which each pixel's error may follow."""
+        padded = self.gradient.read()
+        padded[: len(planes), : self.height, : self.width] = planes
+        self.gradient.write(padded)

@@ -1,0 +1,65 @@
+"""The fused image loss: from a canvas's image and an 8-bit target to the canvas's gradient."""
+
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from tgs.kernels import exposure, loss_cpu, loss_gpu, runtime, ssim, target
+from tgs.kernels.launch import Launch
+from tgs.splatting.buffer import Buffer
+from tgs.splatting.canvas import Canvas
+from tgs.splatting.pipeline import Pipeline
+
+
+class ImageLoss:
+    """(1 − λ)·L1 + λ·(1 − SSIM), after each camera's own colour correction.
+
+    `alpha` says what a target's fourth channel means: `none`, `matte` or `ignore`.
+    """
+
+    def __init__(
+        self, pipeline: Pipeline, cameras: int = 1, ssim_weight: float = 0.2, alpha: str = "none"
+    ) -> None:
+        self._view, self._ssim_weight, self._alpha = pipeline.view, ssim_weight, alpha
+        self.exposure = Buffer.zeros(cameras, 3, exposure.EXPOSURE_WORDS)
+        self.exposure_rate = 0.0
+        self._totals = Buffer.zeros(3 * ssim.TOTAL_SLOTS, ssim.TOTAL_WORDS)
+        self._losses = Buffer.zeros(3)
+        arrays = (self._totals, self.exposure, pipeline.counters, self._losses)
+        self._finish = Launch(exposure.finish, *(buffer.array for buffer in arrays))
+        self._launches: WeakKeyDictionary[Canvas, tuple[Launch, Launch]] = WeakKeyDictionary()
+
+    def __call__(self, canvas: Canvas, pixels: Any, camera: int = 0, shrink: int = 1) -> None:
+        """`pixels` is a kernel's uint8 array [H, W, 3 or 4], `shrink` times the canvas's size."""
+        if canvas not in self._launches:
+            self._launches[canvas] = self._bind(canvas)
+        prepare, compare = self._launches[canvas]
+        prepare(camera, shrink, pixels)
+        compare(camera)
+        self._finish(camera, self.exposure_rate)
+
+    def take_total(self) -> float:
+        """The sum of the losses since the last call. This waits for the device."""
+        total = float(self._losses.read().sum())
+        self._losses.clear()
+        return total
+
+    def _bind(self, canvas: Canvas) -> tuple[Launch, Launch]:
+        bordered = (canvas.padded[0] + 2 * ssim.BORDER_Y, canvas.padded[1] + 2 * ssim.BORDER_X)
+        planes, slopes = (
+            Buffer.zeros(ssim.PLANES, *bordered),
+            Buffer.zeros(3 * ssim.SLOPES, *bordered),
+        )
+        inputs = (canvas.image, self._view, self.exposure, planes, canvas.gradient)
+        prepare = Launch(
+            target.prepare,
+            *(self._alpha, canvas.channels.error),
+            *(buffer.array for buffer in inputs),
+            *(canvas.width, canvas.height),
+        )
+        compare = Launch(
+            (loss_cpu if runtime.on_cpu() else loss_gpu).image_loss,
+            *(buffer.pixel_array for buffer in (planes, slopes, canvas.gradient)),
+            *(self.exposure.array, self._totals.array),
+            *(canvas.height, 1 / (3 * canvas.width * canvas.height), self._ssim_weight),
+        )
+        return prepare, compare

@@ -1,0 +1,168 @@
+"""The order of the stages, and the buffers between them.
+
+Drawing allocates nothing and never waits for the device. If an image has more (tile, splat) pairs
+than there is room for, it and all later ones are blank and train nothing, until the caller sees
+that in `read_counters`, calls `make_room` and draws them again. `render` does all of that.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import torch
+
+from tgs.errors import TgsError
+from tgs.kernels import bin_cpu, bin_gpu, composite_cpu, composite_gpu, runtime
+from tgs.kernels.launch import Launch
+from tgs.kernels.project import project_cloud
+from tgs.kernels.splat import SUMS, Channels
+from tgs.kernels.tiles import MOST_PAIRS, PAIR_ROWS
+from tgs.kernels.view import COUNTERS, OVERFLOW, VIEW_FLOATS, begin
+from tgs.limits import MAX_GAUSSIANS
+from tgs.splatting.buffer import Buffer
+from tgs.splatting.canvas import Canvas
+from tgs.splatting.cloud import Cloud
+from tgs.splatting.view import View
+
+HEADROOM = 1.3
+FIRST_PAIRS_A_GAUSSIAN = 2
+CANVASES_KEPT = 64
+
+
+class Pipeline:
+    def __init__(self, clouds: Sequence[Cloud], channels: Channels, capacity: int = 0) -> None:
+        self.channels = channels
+        self.view = Buffer.empty(VIEW_FLOATS)
+        self.counters = Buffer.zeros(COUNTERS, dtype=torch.int32)
+        self._canvases: dict[tuple[int, int], Canvas] = {}
+        self._allocate_pairs(capacity or FIRST_PAIRS_A_GAUSSIAN * sum(c.count for c in clouds))
+        self.set_clouds(clouds)
+
+    def set_clouds(self, clouds: Sequence[Cloud]) -> None:
+        """Only the last cloud may fade: the others keep the same slots in every image."""
+        assert not any(cloud.motion.fades for cloud in clouds[:-1])
+        self.clouds = list(clouds)
+        *self._firsts, slots = accumulate((cloud.count for cloud in clouds), initial=0)
+        if slots > MAX_GAUSSIANS:
+            raise TgsError(f"{slots:,} Gaussians are past the limit of {MAX_GAUSSIANS:,}")
+        self.splats = Buffer.empty(max(slots, 1), self.channels.record)
+        self.gaussian_from_splat = Buffer.empty(max(slots, 1), dtype=torch.int32)
+        self.__dict__.pop("sums", None)
+        always_live = sum(cloud.count for cloud in clouds if not cloud.motion.fades)
+        self._begin = Launch(begin, self.view.array, self.counters.array, always_live)
+        self._project = [
+            Launch(project_cloud, c.motion, c.degree, self.channels.normals, *self.arguments_of(c))
+            for c in clouds
+        ]
+        self._launches: dict[tuple[str, Canvas], Launch] = {}
+
+    def arguments_of(self, cloud: Cloud) -> tuple[Any, ...]:
+        """What the kernels that run over a cloud's splats start with."""
+        own = (cloud.parameters.array, cloud.constants.array, cloud.spans.array)
+        shared = (self.view, self.counters, self.gaussian_from_splat, self.splats)
+        return (*own, self._firsts[self.clouds.index(cloud)], *(buffer.array for buffer in shared))
+
+    @cached_property
+    def sums(self) -> Buffer:
+        """What `composite_backward` adds up for each splat."""
+        return Buffer.empty(self.splats.shape[0], SUMS)
+
+    def render(self, view: View) -> Canvas:
+        """Draw the view, whatever it takes. This waits for the device."""
+        canvas = self.draw(view)
+        while self.make_room(self.read_counters()):
+            self.draw(view)
+        return canvas
+
+    def draw(self, view: View) -> Canvas:
+        canvas = self.canvas(view.camera.width, view.camera.height)
+        self.project(view)
+        self.bin(canvas)
+        self.composite(canvas)
+        return canvas
+
+    def project(self, view: View) -> None:
+        self._begin(view.floats())
+        for launch in self._project:
+            launch()
+
+    def bin(self, canvas: Canvas) -> None:
+        if ("bin", canvas) not in self._launches:
+            arrays = (self.splats, self.counters, self.pairs, canvas.tiles)
+            shared = (*(buffer.array for buffer in arrays), canvas.across)
+            self._launches["bin", canvas] = (
+                Launch(bin_cpu.bin_splats, *shared, canvas.cpu_histograms.array)
+                if runtime.on_cpu()
+                else Launch(bin_gpu.bin_splats, *shared)
+            )
+        self._launches["bin", canvas]()
+
+    def composite(self, canvas: Canvas) -> None:
+        if ("composite", canvas) not in self._launches:
+            shared = (self.channels.features, *self._lists(canvas))
+            self._launches["composite", canvas] = (
+                Launch(composite_cpu.composite, *shared, canvas.cpu_state.array)
+                if runtime.on_cpu()
+                else Launch(composite_gpu.composite, *shared)
+            )
+        self._launches["composite", canvas]()
+
+    def composite_backward(self, canvas: Canvas) -> None:
+        """From the canvas's gradient to `sums`."""
+        if ("backward", canvas) not in self._launches:
+            own = (canvas.gradient.pixel_array, self.counters.array, self.sums.array)
+            shared = (self.channels, *self._lists(canvas), *own)
+            self._launches["backward", canvas] = (
+                Launch(
+                    composite_cpu.composite_backward,
+                    *shared,
+                    canvas.cpu_state.array,
+                    self._pair_sums.array,
+                )
+                if runtime.on_cpu()
+                else Launch(composite_gpu.composite_backward, *shared)
+            )
+        self._launches["backward", canvas]()
+
+    def canvas(self, width: int, height: int) -> Canvas:
+        if (width, height) not in self._canvases:
+            if len(self._canvases) == CANVASES_KEPT:
+                self.forget_canvases()
+            self._canvases[width, height] = Canvas(width, height, self.channels)
+        return self._canvases[width, height]
+
+    def forget_canvases(self) -> None:
+        self._canvases, self._launches = {}, {}
+
+    def read_counters(self) -> list[int]:
+        """Indexed by the names in `tgs.kernels.view`. This waits for the device."""
+        return self.counters.read().tolist()
+
+    def make_room(self, counters: list[int]) -> bool:
+        """Recover from an overflow, if there was one."""
+        needed = counters[OVERFLOW]
+        if needed > MOST_PAIRS:
+            raise TgsError(f"the splats of one image cover more than {MOST_PAIRS:,} tiles in all")
+        if needed:
+            self._allocate_pairs(min(int(needed * HEADROOM), MOST_PAIRS))
+            cleared = [0 if index == OVERFLOW else value for index, value in enumerate(counters)]
+            self.counters.write(torch.tensor(cleared, dtype=torch.int32))
+        return needed > 0
+
+    @property
+    def capacity(self) -> int:
+        return self.pairs.shape[1]
+
+    def _allocate_pairs(self, capacity: int) -> None:
+        self._launches = {}
+        self.pairs = Buffer.empty(PAIR_ROWS, max(capacity, 1), dtype=torch.int32)
+        self.__dict__.pop("_pair_sums", None)
+
+    @cached_property
+    def _pair_sums(self) -> Buffer:
+        return Buffer.empty(self.capacity, SUMS)
+
+    def _lists(self, canvas: Canvas) -> tuple[Any, ...]:
+        lists = (self.splats.array, self.pairs.array, canvas.tiles.array, canvas.across)
+        return (*lists, self.view.array, canvas.image.pixel_array)

@@ -1,0 +1,65 @@
+"""Draw any model's Gaussians."""
+
+import math
+
+import torch
+
+from tgs.camera import Camera
+from tgs.errors import TgsError
+from tgs.kernels.harmonics import MAX_DEGREE
+from tgs.kernels.motion import RGB
+from tgs.kernels.slices.plain import PLAIN
+from tgs.kernels.splat import Channels
+from tgs.splatting import autograd
+from tgs.splatting.backend import init
+from tgs.splatting.buffer import torch_device
+from tgs.splatting.canvas import Image
+from tgs.splatting.cloud import Cloud
+from tgs.splatting.table import join_columns
+from tgs.splatting.view import BLACK, NEAR, Color, View
+
+
+def rasterize(
+    means: torch.Tensor,
+    quats: torch.Tensor,
+    scales: torch.Tensor,
+    opacities: torch.Tensor,
+    colors: torch.Tensor,
+    camera: Camera,
+    *,
+    background: Color = BLACK,
+    near: float = NEAR,
+    depth: bool = False,
+    normals: bool = False,
+    listener: autograd.Listener | None = None,
+) -> Image:
+    """An image that torch's autograd can differentiate by the five tensors.
+
+    means [N, 3]; quats [N, 4], wxyz and of any length; scales [N, 3] and opacities [N], both
+    activated; colors as RGB [N, 3], or as harmonics [N, K, 3] with K = 1, 4, 9 or 16.
+    A Gaussian with a value that is not finite is left out, and its gradient is zero.
+    """
+    init()
+    count, degree = len(means), _degree(colors)
+    parts = {"means": (means, 3), "quats": (quats, 4), "scales": (scales, 3)}
+    for name, (tensor, width) in parts.items():
+        if tensor.shape != (count, width):
+            raise TgsError(f"{name} must be [{count}, {width}], not {list(tensor.shape)}")
+    if opacities.shape not in ((count,), (count, 1)) or len(colors) != count:
+        raise TgsError(f"opacities must be [{count}], and colors must have {count} rows")
+    columns = [means, quats, scales, opacities.reshape(count, 1), colors.flatten(1)]
+    rows = join_columns([column.to(torch_device(), torch.float32) for column in columns])
+    clouds = [Cloud(PLAIN, degree, rows, {})] if count else []
+    view = View(camera, background=background, near=near)
+    return autograd.draw(clouds, [rows], view, Channels(depth, normals), listener)
+
+
+def _degree(colors: torch.Tensor) -> int:
+    if colors.ndim == 2 and colors.shape[1] == 3:
+        return RGB
+    counts = [(degree + 1) ** 2 for degree in range(MAX_DEGREE + 1)]
+    if colors.ndim != 3 or colors.shape[2] != 3 or colors.shape[1] not in counts:
+        raise TgsError(
+            f"colors must be [N, 3], or [N, K, 3] with K in {counts}, not {list(colors.shape)}"
+        )
+    return math.isqrt(colors.shape[1]) - 1

@@ -1,0 +1,59 @@
+"""The last stage, from a splat's sums to its Gaussian's parameters, with either ending."""
+
+import torch
+
+from tgs.kernels import statistics
+from tgs.kernels.launch import Launch
+from tgs.kernels.update import update_cloud
+from tgs.splatting.buffer import Buffer
+from tgs.splatting.cloud import Cloud
+from tgs.splatting.pipeline import Pipeline
+from tgs.splatting.table import Table
+
+
+class Update:
+    """Given Adam's `moments`, a call takes a step at `rates`. Otherwise it adds to `gradient`.
+
+    Either way it adds to the densification `statistics`, by visibility if `weighted`.
+    """
+
+    def __init__(
+        self,
+        pipeline: Pipeline,
+        cloud: Cloud,
+        moments: tuple[Table, Table] | None = None,
+        sums: Table | None = None,
+        weighted: bool = True,
+    ) -> None:
+        self.statistics = sums or Table.zeros(cloud.count, statistics.COLUMNS)
+        self.rates = Buffer.zeros(cloud.columns)
+        fused = moments is not None
+        if moments is None:
+            self.gradient = Table.zeros(cloud.count, cloud.columns)
+            moments = (self.gradient, Table.zeros(1, 1))
+        self._update = Launch(
+            update_cloud,
+            *(cloud.motion, cloud.degree, pipeline.channels, fused),
+            *pipeline.arguments_of(cloud),
+            *(pipeline.sums.array, self.statistics.array, int(weighted)),
+            *(moments[0].array, moments[1].array, self.rates.array),
+        )
+        arrays = (
+            cloud.parameters,
+            cloud.constants,
+            pipeline.view,
+            pipeline.counters,
+            self.statistics,
+        )
+        census = Launch(statistics.count_in_frustum, cloud.motion, *(each.array for each in arrays))
+        self._census = None if weighted else census
+
+    def __call__(self) -> None:
+        if self._census:
+            self._census()
+        self._update()
+
+
+def named_statistics(table: torch.Tensor) -> dict[str, torch.Tensor]:
+    """Views of the columns of [N, COLUMNS] statistics."""
+    return dict(zip(statistics.Statistics.members, table.unbind(1), strict=True))
