@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tgs.kernels.stereo import CELL
+from tgs.kernels.stereo import CELL, RADIUS
 from tgs.seeding import stereo
 from tgs.seeding.rig import Rig
 from tgs.seeding.stereo import TOLERANCE, at_cells
@@ -73,8 +73,12 @@ def _limits_around(rough: Tensor, size: tuple[int, ...]) -> Tensor:
 
 
 def _sweep(views: Views, images: Tensor, planes: Tensor, limits: Tensor) -> Tensor:
-    shape = (len(views), views.height // CELL, views.width // CELL, 2)
-    depth, margin = stereo.sweep(views, images, limits.expand(shape), planes)
+    # An even patch, such as a burnt-out window, would match wherever most views can see it.
+    level, side = images.sum(3), 2 * RADIUS + 1
+    top, bottom = (
+        functional.max_pool2d(x, side, CELL, RADIUS - CELL // 2) for x in (level, -level)
+    )
+    depth, margin = stereo.sweep(views, images, limits * (top + bottom > 1e-3)[..., None], planes)
     return depth.where(margin > MIN_MARGIN, torch.nan)
 
 

@@ -1,5 +1,7 @@
 """Velocities: optical flow in each view, lifted to 3D by least squares over the views."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 import torch
@@ -13,16 +15,17 @@ RIDGE = 0.01  # holds still the directions that no view measures
 OUTLIER_PIXELS = 1.0
 
 
-def cell_flow(image: np.ndarray, other: np.ndarray, empty: np.ndarray) -> np.ndarray:
-    """[rows, columns, 2] pixels moved from `image` to `other`.
+def cell_flow(images: Sequence[np.ndarray], masks: Sequence[np.ndarray]) -> np.ndarray:
+    """[rows, columns, 2] pixels moved from the first of two images to the second.
 
-    The empty scene is taken out of both, or its texture would pin down small, fast things.
+    All but the masks is blacked out, or the background would pin down small, fast things.
     """
     solver = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     solver.setFinestScale(1)
     solver.setVariationalRefinementIterations(0)
     before, after = (
-        cv2.cvtColor(cv2.absdiff(x, empty), cv2.COLOR_RGB2GRAY) for x in (image, other)
+        cv2.convertScaleAbs(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), alpha=0.75, beta=64) * mask
+        for image, mask in zip(images, masks, strict=True)
     )
     return solver.calc(before, after, None)[CELL // 2 :: CELL, CELL // 2 :: CELL]
 

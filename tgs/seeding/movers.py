@@ -54,9 +54,10 @@ class MoverFinder:
         track, empty = self.rig.tracks[view], self.rig.empty[view]
         now = footage.nearest(track, centre)
         then = now + 1 if now + 1 < len(track) else now - 1
-        image, other = (footage.read(track, i, self.rig.views.size)[..., :3] for i in (now, then))
+        images = [footage.read(track, i, self.rig.views.size)[..., :3] for i in (now, then)]
+        changed = [masks.motion_mask(image, empty) for image in images]
         seconds = np.array((track.frames[then] - track.frames[now]) / self.fps)
-        return image, masks.motion_mask(image, empty), flow.cell_flow(image, other, empty), seconds
+        return images[0], changed[0], flow.cell_flow(images, changed), seconds
 
     def _depth(self, images: Tensor, changed: Tensor) -> Tensor:
         """Depth maps of the movers alone."""
