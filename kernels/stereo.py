@@ -50,7 +50,7 @@ def _texture_cost(
     sum_a, sum_b, squares, products = 0.0, 0.0, 0.0, 0.0
     for i in range(-RADIUS, RADIUS + 1):
         for j in range(-RADIUS, RADIUS + 1):
-            there = int(centre + (2 * i) * dy + (2 * j) * dx)
+            there = ti.cast(centre + (2 * i) * dy + (2 * j) * dx, ti.i32)
             a = grey[view, row + 2 * i, column + 2 * j] - base
             b = grey[source, there.y, there.x] - source_base
             sum_a, sum_b = sum_a + a, sum_b + b

@@ -1,6 +1,7 @@
 """Velocities: optical flow in each view, lifted to 3D by least squares over the views."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -20,7 +21,7 @@ def cell_flow(images: Sequence[np.ndarray], masks: Sequence[np.ndarray]) -> np.n
 
     All but the masks is blacked out, or the background would pin down small, fast things.
     """
-    solver = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
+    solver: Any = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_FAST)
     solver.setFinestScale(1)
     solver.setVariationalRefinementIterations(0)
     before, after = (

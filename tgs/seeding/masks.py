@@ -15,7 +15,7 @@ def empty_scene(track: Track, size: tuple[int, int]) -> tuple[np.ndarray, np.nda
     """The temporal median, and the busy pixels: so often changed that it may show a ghost."""
     images = [read(track, index, size) for index in evenly(len(track), SAMPLES)]
     middle = median(images)
-    changes = np.sum([_changed(image, middle) for image in images], 0, np.uint8)
+    changes = np.stack([_changed(image, middle) for image in images]).sum(0, np.uint8)
     return middle, _tidy(changes > BUSY_SHARE * len(images))
 
 

@@ -45,6 +45,8 @@ def load_sam2() -> Segmenter | None:
         console.say(f"Seeding without SAM 2, since {MODEL} did not load: {reason}")
         return None
     model.to(torch_device())
+    if torch_device().type == "cpu":
+        console.say("Without CUDA, SAM 2 takes seconds for each camera at each temporal centre.")
 
     @torch.inference_mode()
     def segment(image: np.ndarray, boxes: list[list[int]]) -> np.ndarray:
