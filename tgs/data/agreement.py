@@ -17,7 +17,8 @@ from tgs.data.parallel import map_parallel
 
 TOLERANCE = np.radians(1.0)
 """Rays that miss each other by more belong to a wrong calibration, not just a rough one."""
-_MIN_MATCHES = 20
+_MIN_MATCHES, _MAX_MATCHES = 17, 50
+"""Only the most distinctive are tried, so that chance makes fewer than the minimum fit."""
 _MOVING_PAIRS = 6
 _OPENGL = np.diag([1.0, -1, -1, 1])
 
@@ -40,7 +41,7 @@ class Effort:
     neighbours: int
 
 
-QUICK, THOROUGH = Effort(480, 600, 3), Effort(1024, 2000, 4)
+QUICK, THOROUGH = Effort(480, 600, 3), Effort(1024, 2000, 6)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,20 +76,24 @@ class _Features:
 def match_neighbours(tracks: Sequence[Track], effort: Effort) -> list[Pair]:
     """Pairs with enough matches: nearby cameras, and a moving camera's successive images."""
     views = [(track, 0) for track in tracks]
-    positions = np.array([track.cameras[0].position for track in tracks])
-    links: set[tuple[int, int]] = set()
-    for own, position in enumerate(positions):
-        distances = np.linalg.norm(positions - position, axis=1)
-        others = [other for other in np.argsort(distances).tolist() if distances[other] > 1e-9]
-        links |= {(min(own, other), max(own, other)) for other in others[: effort.neighbours]}
+    poses = np.array([track.cameras[0].camera_to_world for track in tracks])
+    links = _nearest(poses[:, :3, 3], effort.neighbours)
     for track in tracks:
         if not track.is_fixed:
             for index in range(0, len(track) - 1, max(len(track) // _MOVING_PAIRS, 1)):
                 links.add((len(views), len(views) + 1))
                 views += [(track, index), (track, index + 1)]
     features = map_parallel(lambda view: _features(*view, effort), views)
-    pairs = map_parallel(lambda link: _match(features[link[0]], features[link[1]]), sorted(links))
-    return [pair for pair in pairs if pair]
+
+    def matched(links: set[tuple[int, int]]) -> list[Pair]:
+        pairs = map_parallel(lambda ij: _match(features[ij[0]], features[ij[1]]), sorted(links))
+        return [pair for pair in pairs if pair]
+
+    pairs = matched(links)
+    if 2 * _agreeing(pairs) <= len(pairs):
+        # Misread poses scramble the positions, but keep the angles between cameras.
+        pairs += matched(_nearest(poses[:, :3, :3].reshape(-1, 9), effort.neighbours) - links)
+    return pairs
 
 
 def disagreeing(pairs: Sequence[Pair], names: Sequence[str]) -> list[str]:
@@ -104,14 +109,24 @@ def disagreeing(pairs: Sequence[Pair], names: Sequence[str]) -> list[str]:
 
 def wrong_convention(pairs: Sequence[Pair]) -> str | None:
     """How the poses are misread, if most pairs disagree and would agree once that is undone."""
-    if not pairs or np.median([pair.miss() for pair in pairs]) <= 2 * TOLERANCE:
-        return None
-    misses = {
-        fault: np.median([pair.miss(reading) for pair in pairs])
-        for fault, reading in _MISREADINGS.items()
-    }
-    best = min(misses, key=lambda fault: misses[fault])
-    return best if misses[best] < TOLERANCE / 2 else None
+    counts = {fault: _agreeing(pairs, reading) for fault, reading in _MISREADINGS.items()}
+    best = max(counts, key=counts.__getitem__)
+    return best if counts[best] > max(len(pairs) / 2, 4 * _agreeing(pairs)) else None
+
+
+def _agreeing(pairs: Sequence[Pair], reading: Reading = np.asarray) -> int:
+    return sum(pair.miss(reading) <= TOLERANCE for pair in pairs)
+
+
+def _nearest(points: np.ndarray, count: int) -> set[tuple[int, int]]:
+    """Each point with its `count` nearest, apart from those that coincide with it."""
+    links = set()
+    for own, point in enumerate(points):
+        distances = np.linalg.norm(points - point, axis=1)
+        order = np.argsort(distances)
+        for other in order[distances[order] > 1e-9][:count].tolist():
+            links.add((min(own, other), max(own, other)))
+    return links
 
 
 def _features(track: Track, index: int, effort: Effort) -> _Features:
@@ -121,7 +136,7 @@ def _features(track: Track, index: int, effort: Effort) -> _Features:
     image = track.image(index)
     grey = resize(cv2.cvtColor(image, cv2.COLOR_RGB2GRAY), size)
     mask = resize(np.ascontiguousarray(image[..., 3]), size) if image.shape[2] == 4 else None
-    sift = cv2.SIFT.create(effort.features, contrastThreshold=0.02, enable_precise_upscale=True)
+    sift = cv2.SIFT.create(effort.features, contrastThreshold=0.005, enable_precise_upscale=True)
     points, descriptors = sift.detectAndCompute(grey, mask)
     pixels = np.array([point.pt for point in points]).reshape(-1, 2) + 0.5
     return _Features(track.name, camera.resized(*size), pixels, descriptors)
@@ -131,12 +146,17 @@ def _match(first: _Features, second: _Features) -> Pair | None:
     if min(len(first.pixels), len(second.pixels)) < _MIN_MATCHES:
         return None
     nearest = cv2.BFMatcher().knnMatch(first.descriptors, second.descriptors, k=2)
-    distinct = {a.trainIdx: a.queryIdx for a, b in nearest if a.distance < 0.7 * b.distance}
+    ranked = sorted(
+        (a.distance / b.distance, a.queryIdx, a.trainIdx)
+        for a, b in nearest
+        if a.distance < 0.8 * b.distance
+    )
+    distinct = {theirs: ours for _, ours, theirs in ranked[:_MAX_MATCHES]}
     if len(distinct) < _MIN_MATCHES:
         return None
     pixels = np.array([first.pixels[list(distinct.values())], second.pixels[list(distinct)]])
-    matrix, fits = cv2.findFundamentalMat(pixels[0], pixels[1], cv2.FM_RANSAC, 1.0, 0.99, 300)
-    if matrix is None or fits.sum() < max(_MIN_MATCHES, len(distinct) / 2):
+    matrix, fits = cv2.findFundamentalMat(pixels[0], pixels[1], cv2.FM_RANSAC, 1.0, 0.99, 2000)
+    if matrix is None or fits.sum() < _MIN_MATCHES:
         return None
     cameras = first.camera, second.camera
     homogeneous = np.dstack([pixels, np.ones(pixels.shape[:2])])[:, fits.ravel() > 0]

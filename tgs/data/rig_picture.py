@@ -23,10 +23,7 @@ def draw_rig(capture: Capture, doubtful: Collection[str], path: Path) -> None:
         for _, track in tracks
     }
     every = np.concatenate(list(poses.values()))
-    # The rotation nearest to the cameras' mean one: right, down and forward for the whole rig.
-    left, _, right = np.linalg.svd(every[:, :3, :3].mean(0))
-    left[:, 2] *= np.linalg.det(left @ right)
-    axes = left @ right * (1, -1, 1)
+    axes = _level_axes(every[:, :3, :3])
     reach = 0.08 * (np.linalg.norm(np.ptp(every[:, :3, 3], axis=0)) or 1)
 
     figure = Figure((12, 6), layout="constrained")
@@ -47,3 +44,14 @@ def draw_rig(capture: Capture, doubtful: Collection[str], path: Path) -> None:
     figure.legend(handles=legend, loc="outside lower center", ncols=len(legend))
     with atomic(path) as scratch:
         figure.savefig(scratch, format="png", dpi=110)
+
+
+def _level_axes(rotations: np.ndarray) -> np.ndarray:
+    """The rig's right, up and forward, as columns. Cameras tilt often and roll rarely, so up is
+    square to their right axes and, where that leaves a choice, to their forward ones."""
+    rights, downs, forwards = rotations.transpose(2, 0, 1)
+    level = np.vstack([rights, 0.1 * forwards])
+    directions = np.linalg.eigh(level.T @ level).eigenvectors
+    up = directions[:, 0] * np.copysign(1, -downs.sum(0) @ directions[:, 0])
+    right = directions[:, 2] * np.copysign(1, rights.sum(0) @ directions[:, 2])
+    return np.column_stack([right, up, np.cross(up, right)])

@@ -1,5 +1,6 @@
 """A COLMAP model beside videos, a folder of frames for each camera, or single images."""
 
+import copy
 import re
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -101,7 +102,8 @@ def _single_images(folder: Path, images: list[Any], place: Path) -> list[Feed]:
 
 
 def _feed(name: str, footage: Footage, image: Any, place: Path) -> Feed:
-    optics, source = image.camera, f"{place}: {image.name}"
+    optics = copy.copy(image.camera)  # The original is freed with the model.
+    source = f"{place}: {image.name}"
     if optics.model.name == "EQUIRECTANGULAR":
         raise TgsError(f"{source} is a panorama: only perspective and fisheye lenses are read")
     if not np.isfinite(optics.params).all():
