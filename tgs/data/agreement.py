@@ -60,7 +60,7 @@ class Pair:
         # Rays meet if they share a half-plane about the baseline, and the second leans back more.
         leans = [np.arccos(np.clip(rays @ baseline, -1, 1)) for rays in (first, second)]
         sides = [np.cross(rays, baseline) for rays in (first, second)]
-        twist = np.arctan2(np.cross(*sides) @ baseline, (sides[0] * sides[1]).sum(1))
+        twist = np.arctan2(np.cross(sides[0], sides[1]) @ baseline, (sides[0] * sides[1]).sum(1))
         across = twist * np.sqrt(np.sin(leans[0]) * np.sin(leans[1]))
         return float(np.median(np.hypot(across, np.maximum(leans[0] - leans[1], 0))))
 

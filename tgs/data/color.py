@@ -4,6 +4,8 @@ A frame that states neither is BT.601 in limited range, as in FFmpeg and OpenCV,
 images that published scores are measured on.
 """
 
+from typing import Any
+
 import av
 import cv2
 import numpy as np
@@ -42,10 +44,7 @@ def to_rgb(frame: av.VideoFrame, size: Size, converter: VideoReformatter) -> np.
 
 def _halved(frame: av.VideoFrame, size: Size) -> np.ndarray:
     """The usual case, several times faster than swscale: chroma already has the size wanted."""
-    luma, *chroma = (
-        np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)[: plane.height, : plane.width]
-        for plane in frame.planes
-    )
+    luma, *chroma = map(_samples, frame.planes)
     red, blue = _LUMA_WEIGHTS[frame.colorspace]
     weights = np.array([red, 1 - red - blue, blue])
     # Y = w·RGB, Cb = (B − Y) / 2(1 − w_b), Cr = (R − Y) / 2(1 − w_r)
@@ -58,3 +57,10 @@ def _halved(frame: av.VideoFrame, size: Size) -> np.ndarray:
     zero = black + 1 / 8, 128, 128  # Rounding the mean of four pixels adds an eighth on average.
     planes = cv2.merge([resize(luma, size), *chroma])
     return cv2.transform(planes, np.column_stack([decode, -decode @ zero]))
+
+
+def _samples(plane: Any) -> np.ndarray:
+    """An 8-bit plane, without its padding."""
+    return np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)[
+        : plane.height, : plane.width
+    ]

@@ -10,5 +10,5 @@ def import_pycolmap(purpose: str) -> Any:
         import pycolmap
     except ImportError as error:
         raise TgsError(f"{purpose} needs pycolmap: pip install pycolmap") from error
-    pycolmap.logging.minloglevel = pycolmap.logging.Level.FATAL  # Failures come back as values.
+    pycolmap.logging.minloglevel = 3  # Only what is fatal: other failures come back as values.
     return pycolmap

@@ -21,8 +21,10 @@ from tgs.data.shot import Shot
 
 def report(options: DataOptions, picture: Path | None) -> list[str]:
     """Print the report and draw the rig, from a frame or two of each camera. Returns the faults."""
+    costs: list[str] = []
+    faults: list[str] = []
     if is_demo(options):
-        capture, costs, faults = load_capture(options), [], []
+        capture = load_capture(options)
     else:
         plan = make_plan(options)
         for note in plan.notes:

@@ -14,14 +14,17 @@ _MALFORMED = ValueError, TypeError, IndexError, AttributeError, OverflowError, R
 @contextmanager
 def parsing(path: Path, expected: str, *errors: type[Exception]) -> Iterator[None]:
     """Blame `path` for whatever the block cannot make sense of. `errors` are a library's own."""
+    malformed = (*_MALFORMED, *errors)
     try:
         yield
     except KeyError as error:
         raise TgsError(f"{path} is not {expected}: it lacks {error}") from error
     except UnicodeDecodeError as error:
         raise TgsError(f"{path} is not UTF-8 text: save it as UTF-8") from error
-    except (*_MALFORMED, *errors) as error:
-        cause = " ".join(str(error).split())[-200:]
+    except malformed as error:
+        cause = " ".join(str(error).rpartition(" error: ")[2].split())[
+            :200
+        ]  # After OpenCV's preamble.
         raise TgsError(f"{path} is not {expected}: {cause}") from error
 
 

@@ -68,11 +68,13 @@ class Video(Footage):
     @contextmanager
     def open(self) -> Iterator[tuple[InputContainer, av.VideoStream]]:
         try:
-            # A file object, so that FFmpeg reads no path as a URL.
-            with self.path.open("rb") as file, av.open(file, "r") as container:
+            # Absolute, so that FFmpeg takes no name for a URL.
+            with av.open(str(self.path.absolute())) as container:
                 if not container.streams.video:
                     raise TgsError(f"{self.path} holds no video")
                 yield container, container.streams.video[0]
+        except (PermissionError, FileNotFoundError):
+            raise
         except av.FFmpegError as error:
             raise self._damaged(str(error.strerror).lower()) from error
 
@@ -106,13 +108,13 @@ class Video(Footage):
             check_count(stream.frames, MAX_FRAMES, "frames", self.path)
             check_image_size(stream.width or 1, stream.height or 1, self.path)
             stamps = self._tabled_stamps(container, stream)
-            if stamps is None:
-                stamps = self._scanned_stamps(container, stream)
             tick, rate = float(stream.time_base or 1), float(stream.guessed_rate or 30)
             is_counted = container.format.name == "avi"
-        with self.open() as (container, stream):
             stream.thread_count = 1
             first = next(container.decode(stream), None)
+        if stamps is None:
+            with self.open() as (container, stream):
+                stamps = self._scanned_stamps(container, stream)
         if first is None or not len(stamps):
             raise self._damaged("it has no frame")
         turns = round(first.rotation / 90) % 4

@@ -46,6 +46,16 @@ def reconstruct(moments: Sequence[Path], lens: str, same_lens: bool) -> Any:
     return max(models.values(), key=lambda model: model.num_reg_images(), default=None)
 
 
+def is_flat(model: Any) -> bool:
+    """Whether the points lie in a plane: many wrong rigs fit those as well as the right one."""
+    points = np.array([point.xyz for point in model.points3D.values()])
+    points -= np.median(points, axis=0)
+    radii = np.linalg.norm(points, axis=1)
+    inner = points[radii <= np.quantile(radii, 0.98)]
+    spreads = np.linalg.svd(inner - inner.mean(0), compute_uv=False)
+    return bool(spreads[-1] < 0.02 * spreads[0])
+
+
 def _pool(pycolmap: Any, databases: Sequence[Path]) -> int:
     """Append the other databases' features and matches to the first's. Returns its image count."""
     with pycolmap.Database.open(databases[0]) as pooled:

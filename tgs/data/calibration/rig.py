@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from tgs.console import say
-from tgs.data.calibration.poses import reconstruct
+from tgs.data.calibration.poses import is_flat, reconstruct
 from tgs.data.calibration.sound import read_sound, sound_offsets
 from tgs.data.extras import import_pycolmap
 from tgs.data.listing import find, videos_in
@@ -67,6 +67,8 @@ def calibrate(folder: Path, moments: int, lens: str, same_lens: bool, overwrite:
     )
     if lost:
         print(f"Could not place, so training will leave out: {', '.join(lost)}")
+    if is_flat(model):
+        say("warning: nearly all matches lie in one plane, so focal lengths may be far off.")
 
 
 def _videos(folder: Path) -> dict[str, Video]:

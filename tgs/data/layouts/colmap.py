@@ -2,6 +2,7 @@
 
 import copy
 import re
+import tempfile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -17,7 +18,7 @@ from tgs.data.options import DataOptions
 from tgs.data.sources import find_footage, name_key, unmatched_notes
 from tgs.data.split import default_test_cameras
 from tgs.data.stills import Stills
-from tgs.data.text import parsing
+from tgs.data.text import parsing, read_text
 from tgs.errors import TgsError
 from tgs.limits import MAX_CAMERAS, MAX_FRAMES, MAX_GAUSSIANS, check_count
 
@@ -30,6 +31,8 @@ def read(folder: Path, calibration: Path, options: DataOptions) -> Dataset:
     place = calibration.parent
     model = _model(place)
     images = natsorted((i for i in model.images.values() if i.has_pose), key=lambda i: i.name)
+    if not images:
+        raise TgsError(f"{calibration} places no image")
     by_camera = _by_camera(images)
     footage, uncalibrated = find_footage(folder, by_camera)
     if footage:
@@ -55,7 +58,13 @@ def _model(place: Path) -> Any:
             check_count(sum(np.fromfile(path, "<u8", 1).tolist()), limit, "entries", path)
     pycolmap = import_pycolmap(f"Reading {place}")
     with parsing(place, "a whole COLMAP model", RuntimeError, MemoryError):
-        return pycolmap.Reconstruction(place)
+        if (place / "images.bin").is_file():
+            return pycolmap.Reconstruction(place)
+        with tempfile.TemporaryDirectory() as plain:  # COLMAP trips over a byte order mark.
+            for path in place.glob("*.txt"):
+                # An image without points ends in an empty line, which editors drop.
+                Path(plain, path.name).write_text(read_text(path) + "\n\n", "utf-8")
+            return pycolmap.Reconstruction(plain)
 
 
 def _path(image: Any) -> PurePosixPath:

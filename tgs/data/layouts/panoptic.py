@@ -36,7 +36,7 @@ def _feeds(folder: Path, path: Path) -> list[Feed]:
         for name, views in listed.items():
             frames, images, *_ = zip(*views, strict=True)
             is_fixed = all(view[2:] == views[0][2:] for view in views)
-            source, size = f"{path}: camera {name}", (meta["w"], meta["h"])
+            source, size = f"{path}: camera {name}", (int(meta["w"]), int(meta["h"]))
             cameras = [
                 make_camera(source, size, lens_of(np.array(k, float)), np.array(w2c, float))
                 for _, _, k, w2c in (views[:1] if is_fixed else views)

@@ -122,7 +122,8 @@ def _focal(entry: dict[str, Any], axis: str, side: float) -> float:
 
 
 def _distortion(entry: dict[str, Any], source: str) -> Distortion | None:
-    model = entry.get("camera_model", "OPENCV_FISHEYE" if entry.get("is_fisheye") else "OPENCV")
+    unstated = "OPENCV_FISHEYE" if entry.get("is_fisheye") else "OPENCV"
+    model = (entry.get("camera_model") or unstated).strip().upper()
     k1, k2, k3, k4, p1, p2 = (float(entry.get(k, 0)) for k in ("k1", "k2", "k3", "k4", "p1", "p2"))
     if "distortion_params" in entry:
         k1, k2, k3, k4, p1, p2 = entry["distortion_params"]

@@ -1,0 +1,69 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from tests.data import rigs
+from tgs import calibrate
+from tgs.data.calibration.sound import RATE, sound_offsets
+
+
+def test_bare_videos_become_a_dataset(tmp_path, capsys):
+    """Phones that start at different times, one held sideways and one facing a blank wall."""
+    scene, cams, early = tmp_path / "phones é", rigs.rig(5, (320, 240)), [0, 2, 1, 3, 0]
+    cams = [replace(cam, lens=(200 + 5 * i,) * 2 + cam.lens[2:]) for i, cam in enumerate(cams)]
+    sound = np.random.default_rng(0).normal(0, 0.1, 48_000)
+    for index, (cam, lead) in enumerate(zip(cams, early, strict=True)):
+        images = [cam.film(frame, textured=True) * (index < 4) for frame in range(-lead, 2)]
+        turns = int(index == 1)
+        stored = [np.rot90(image, -turns) for image in images]
+        heard = sound[16_000 - 1600 * lead :]
+        rigs.write_video(scene / f"{cam.name}.mov", stored, fps=10, turns=turns, sound=heard)
+
+    calibrate.main(["--videos", str(scene)])
+    said = capsys.readouterr()
+    assert "leave out: cam04" in said.out and "warning" not in said.err
+    offsets = json.loads((scene / "sync.json").read_text())
+    assert list(offsets.values()) == pytest.approx(np.divide(early, 10), abs=1e-3)
+    capture = rigs.load(scene)
+    assert (capture.frame_count, len(capture.train)) == (2, 4)
+    found = [track.cameras[0] for track in capture.train]
+    for camera, cam in zip(found, cams, strict=False):
+        relative = camera.world_to_camera[:3, :3] @ found[0].world_to_camera[:3, :3].T
+        error = Rotation.from_matrix(relative @ cams[0].rotation @ cam.rotation.T).magnitude()
+        assert np.degrees(error) < 0.5 and camera.fx == pytest.approx(cam.lens[0], rel=0.05)
+
+    with pytest.raises(SystemExit):
+        calibrate.main(["--videos", str(scene)])
+    assert "--overwrite" in capsys.readouterr().err
+
+
+def test_a_flat_scene_gets_a_warning(tmp_path, capsys):
+    cams = [replace(cam, lens=(480, 480, 160, 120)) for cam in rigs.rig(3, (320, 240))]
+    cams = [replace(cam, position=cam.position / 2, rotation=np.eye(3)) for cam in cams]
+    rigs.write_videos(tmp_path, cams, frames=1, textured=True)
+    calibrate.main(["--videos", str(tmp_path), "--same-lens"])
+    assert "one plane" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("count", "message"), [(1, "two videos or more"), (3, "0 of the 3")])
+def test_a_failure_names_the_cause_and_writes_nothing(tmp_path, capsys, count, message):
+    rigs.write_videos(tmp_path, rigs.rig(count))
+    with pytest.raises(SystemExit, match="1"):
+        calibrate.main(["--videos", str(tmp_path)])
+    assert message in capsys.readouterr().err and len(list(tmp_path.iterdir())) == count
+
+
+def test_offsets_survive_hum_noise_and_echo_but_are_never_guessed():
+    random = np.random.default_rng(0)
+    room = random.normal(0, 1, 8 * RATE) * (np.arange(8 * RATE) % 5003 < 400)
+
+    def heard(start):
+        own = room[round(start * RATE) :][: 5 * RATE]
+        hum = 3 * np.sin(np.arange(len(own)) * 0.04 + start)
+        return own + 0.6 * np.roll(own, 200) + hum + random.normal(0, 0.5, len(own))
+
+    sounds = {"elsewhere": random.normal(0, 1, 5 * RATE), "a": heard(0.25), "b": heard(1.5)}
+    assert sound_offsets(sounds) == pytest.approx({"a": 1.25, "b": 0}, abs=1e-3)

@@ -1,0 +1,60 @@
+import re
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+from PIL import Image
+from scipy.spatial.transform import Rotation
+
+from tests.data import rigs
+from tgs import check
+
+CAMS = rigs.rig(4, (192, 144), "$cam_[{}]^$")
+
+
+def run(tmp_path, *flags):
+    places = ["--cache-dir", str(tmp_path / "cache"), "--picture", str(tmp_path / "rig.png")]
+    check.main(["--data", str(tmp_path / "scene"), *places, *flags])
+
+
+def errors(report):
+    return [float(error) for error in re.findall(r"([\d.]+) px", report)]
+
+
+def tilted(cam, radians):
+    return replace(cam, rotation=Rotation.from_rotvec([radians, 0, 0]).as_matrix() @ cam.rotation)
+
+
+def test_the_report_measures_each_camera_and_decodes_nothing(tmp_path, capsys):
+    rigs.write_videos(tmp_path / "scene", CAMS, frames=2, textured=True)
+    rigs.write_poses_bounds(tmp_path / "scene", [*CAMS[:3], tilted(CAMS[3], 2 / CAMS[3].lens[0])])
+    run(tmp_path)
+    report = capsys.readouterr().out
+    assert "layout   n3dv\ncameras  3 train, 0 val, 1 test\nframes   2 (0 to 2) at 30" in report
+    first, second, rough, test = errors(report)
+    assert max(first, second, test) < 0.3 and rough == pytest.approx(2, abs=0.4)
+    assert Image.open(tmp_path / "rig.png").width > 500
+    assert not list(tmp_path.glob("cache/*/*.frames"))
+
+
+def test_a_fault_fails_the_check(tmp_path, capsys):
+    rigs.write_videos(tmp_path / "scene", CAMS, frames=1, textured=True)
+    rigs.write_poses_bounds(tmp_path / "scene", [*CAMS[:3], tilted(CAMS[3], 0.1)])
+    with pytest.raises(SystemExit, match="1"):
+        run(tmp_path)
+    assert f"neighbours': {CAMS[3].name}. " in capsys.readouterr().err
+
+
+def test_clearing_the_cache(tmp_path):
+    rigs.write_n3dv(tmp_path / "scene", rigs.rig())
+    rigs.load(tmp_path / "scene")
+    assert len(list(tmp_path.glob("cache/*/*.frames"))) == 3
+    check.main(["--clear-cache", "--cache-dir", str(tmp_path / "cache")])
+    assert not list(tmp_path.glob("cache/*/*.frames"))
+
+
+def test_commands_and_detection_import_nothing_heavy():
+    code = "import sys, tgs.check, tgs.calibrate, tgs.data.load; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"torch", "taichi", "av", "cv2", "scipy", "pycolmap"} & set(loaded)
