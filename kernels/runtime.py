@@ -8,8 +8,8 @@ from typing import Any
 import platformdirs
 
 os.environ["TI_SKIP_VERSION_CHECK"] = "ON"  # or Taichi reports to its makers' server
-with contextlib.redirect_stdout(io.StringIO()):  # its banner
-    import taichi as ti
+os.environ["ENABLE_TAICHI_HEADER_PRINT"] = "False"
+import taichi as ti
 from taichi.lang import impl
 from taichi.lang.ast.ast_transformer_utils import ASTTransformerContext
 
@@ -57,6 +57,12 @@ def start(backend: str, threads: int) -> None:
             offline_cache_file_path=str(platformdirs.user_cache_path("tgs") / "kernels"),
         )
     _backend = backend
+
+
+def stop() -> None:
+    global _backend
+    _backend = None
+    ti.reset()
 
 
 def backend() -> str | None:

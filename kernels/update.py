@@ -7,17 +7,20 @@ from typing import Any
 
 from tgs.kernels.adam import apply, bias_corrections
 from tgs.kernels.cull import THREADS, gaussian_in, slot_stop
-from tgs.kernels.geometry import is_finite, unit, unit_backward
+from tgs.kernels.geometry import is_finite, sigmoid, unit, unit_backward
 from tgs.kernels.harmonics import C0, basis, basis_backward, load_band
-from tgs.kernels.motion import RGB, read_constants, read_row
-from tgs.kernels.projection import normal_backward, project_backward
-from tgs.kernels.runtime import Array, Int, Static, Vec2, Vec3, entries, tensor, ti
+from tgs.kernels.motion import RGB, Slice, SliceGradient, read_constants, read_row
+from tgs.kernels.projection import normal_backward, normal_picker, project_backward
+from tgs.kernels.runtime import Array, Int, Static, Value, Vec2, Vec3, entries, tensor, ti
 from tgs.kernels.splat import HIDDEN, MOMENTS, read_features, read_shape
 from tgs.kernels.statistics import accumulate, read_statistics, write_statistics
 from tgs.kernels.table import flatten, store
 from tgs.kernels.view import OVERFLOW, View, read_view
 
 CHUNK = 13  # columns whose loads are in flight together
+
+# Weights of Σ opacity·stopgrad(fade) and of Σ smallest scale, over the splats that are drawn.
+OPACITY_PENALTY, FLATNESS_PENALTY = range(2)
 
 
 def _outer(functions: Any, d_color: Any) -> Any:
@@ -50,6 +53,26 @@ def shade_backward(
     return unit_backward(ray, d_direction)
 
 
+@ti.func
+def row_gradient(
+    motion: Static,
+    row: Value,
+    settings: Value,
+    view: View,
+    g: Slice,
+    d_slice: SliceGradient,
+    penalties: Array,
+) -> Value:
+    d = d_slice
+    if penalties[FLATNESS_PENALTY] != 0:
+        picker = normal_picker(view, g)
+        d.axes += penalties[FLATNESS_PENALTY] * unit(g.axes @ picker).outer_product(picker)
+    d_row = motion.backward(row, settings, view, d)
+    if ti.static("opacity_logit" in motion.fields):
+        d_row.opacity_logit += penalties[OPACITY_PENALTY] * g.opacity * sigmoid(-row.opacity_logit)
+    return flatten(motion.row, d_row)
+
+
 @ti.kernel
 def update_cloud(
     motion: Static,
@@ -70,6 +93,7 @@ def update_cloud(
     means: Array,
     squares: Array,
     rates: Array,
+    penalties: Array,
 ):
     """Unless `fused`, the gradient is added to `means`, and `squares` and `rates` are unused."""
     tables = ti.static((parameters, means, squares, rates))
@@ -102,7 +126,7 @@ def update_cloud(
                 d.mean += shade_backward(
                     fused, tables, gaussian, motion.columns, degree, view, ray, d_color, corrections
                 )
-                gradient = flatten(motion.row, motion.backward(row, settings, view, d))
+                gradient = row_gradient(motion, row, settings, view, g, d, penalties)
                 if is_finite(gradient.sum()):
                     for at in ti.static(range(0, motion.columns, CHUNK)):
                         chunk = gradient[at : ti.static(min(at + CHUNK, motion.columns))]

@@ -1,13 +1,79 @@
-"""Choosing a backend."""
+"""Choosing a backend, and making sure that it computes what it should."""
+
+import platform
+import sys
 
 import torch
 
+from tgs.console import say
+from tgs.errors import TgsError
 from tgs.kernels import runtime
+from tgs.splatting import vulkan
+from tgs.splatting.selftest import passes_self_test
+
+BACKENDS = ("cuda", "metal", "vulkan", "cpu")  # best first
 
 
 def init(backend: str = "auto") -> str:
+    """Start a backend and return its name. `auto` keeps the running one, or picks the best.
+
+    After a change of backend, players and images awaiting a backward pass must be made again.
+    """
+    running = runtime.backend()
+    if running and backend in ("auto", running):
+        return running
     if backend == "auto":
-        backend = runtime.backend() or ("cuda" if torch.cuda.is_available() else "cpu")
-    if backend != runtime.backend():
-        runtime.start(backend, torch.get_num_threads())
+        return _start_best()
+    if backend not in BACKENDS:
+        raise TgsError(f"there is no backend {backend!r}; choose from auto, {', '.join(BACKENDS)}")
+    _start(backend)
     return backend
+
+
+def _start_best() -> str:
+    for backend in BACKENDS:
+        if _why_missing(backend) or (backend == "vulkan" and not vulkan.hardware_devices()):
+            continue  # a software Vulkan device is slower than the CPU backend
+        try:
+            _start(backend)
+        except TgsError as error:
+            say(f"warning: {error}")
+        else:
+            say(f"Backend: {backend} ({device_name()})")
+            return backend
+    raise TgsError("no backend works on this machine")
+
+
+def _start(backend: str) -> None:
+    if reason := _why_missing(backend):
+        raise TgsError(f"the {backend} backend is not available: {reason}")
+    try:
+        runtime.start(backend, torch.get_num_threads())
+        is_right = passes_self_test()
+    except RuntimeError as error:
+        runtime.stop()
+        raise TgsError(f"the {backend} backend did not start: {error}") from error
+    if not is_right:
+        runtime.stop()
+        raise TgsError(f"the {backend} backend drew a test image wrongly; its driver may be faulty")
+
+
+def _why_missing(backend: str) -> str | None:
+    if backend == "cuda" and not torch.cuda.is_available():
+        return "torch sees no CUDA device"
+    if backend == "metal" and sys.platform != "darwin":
+        return "it needs macOS"
+    if backend == "vulkan" and not vulkan.devices():
+        return "no Vulkan driver or device was found"
+    return None
+
+
+def device_name() -> str:
+    """What the running backend runs on."""
+    if runtime.on_cuda():
+        return torch.cuda.get_device_name()
+    if runtime.backend() == "vulkan":
+        return (vulkan.hardware_devices() or vulkan.devices())[0].name
+    if runtime.backend() == "metal":
+        return platform.machine()
+    return f"{torch.get_num_threads()} threads"

@@ -4,7 +4,9 @@ On CUDA and the CPU a buffer is a torch tensor, which kernels use in place. On V
 is a Taichi array that stays on the device, and torch sees only copies of it.
 """
 
+import math
 from typing import Any
+from weakref import WeakSet
 
 import torch
 
@@ -12,6 +14,7 @@ from tgs.kernels import runtime
 from tgs.kernels.runtime import ti
 
 _TAICHI_TYPE = {torch.float32: ti.f32, torch.int32: ti.i32, torch.uint8: ti.u8}
+_ALIVE: "WeakSet[Buffer]" = WeakSet()
 
 
 def torch_device() -> torch.device:
@@ -30,6 +33,7 @@ class Buffer:
     def __init__(self, array: Any) -> None:
         self.array = array
         self.shape = tuple(array.shape)
+        _ALIVE.add(self)
 
     @staticmethod
     def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> "Buffer":
@@ -85,3 +89,8 @@ def late_argument(tensor: torch.Tensor) -> torch.Tensor:
 def synchronize() -> None:
     """Wait until the device has finished."""
     ti.sync()
+
+
+def bytes_in_use() -> int:
+    """The size of all the buffers that exist."""
+    return sum(math.prod(b.shape) * (1 if str(b.array.dtype).endswith("8") else 4) for b in _ALIVE)

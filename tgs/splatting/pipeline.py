@@ -26,7 +26,6 @@ from tgs.splatting.cloud import Cloud
 from tgs.splatting.view import View
 
 HEADROOM = 1.3
-FIRST_PAIRS_A_GAUSSIAN = 2
 CANVASES_KEPT = 64
 
 
@@ -36,7 +35,7 @@ class Pipeline:
         self.view = Buffer.empty(VIEW_FLOATS)
         self.counters = Buffer.zeros(COUNTERS, dtype=torch.int32)
         self._canvases: dict[tuple[int, int], Canvas] = {}
-        self._allocate_pairs(capacity or FIRST_PAIRS_A_GAUSSIAN * sum(c.count for c in clouds))
+        self._allocate_pairs(capacity)
         self.set_clouds(clouds)
 
     def set_clouds(self, clouds: Sequence[Cloud]) -> None:

@@ -27,6 +27,7 @@ class Update:
     ) -> None:
         self.statistics = sums or Table.zeros(cloud.count, statistics.COLUMNS)
         self.rates = Buffer.zeros(cloud.columns)
+        self.penalties = Buffer.zeros(2)
         fused = moments is not None
         if moments is None:
             self.gradient = Table.zeros(cloud.count, cloud.columns)
@@ -36,7 +37,7 @@ class Update:
             *(cloud.motion, cloud.degree, pipeline.channels, fused),
             *pipeline.arguments_of(cloud),
             *(pipeline.sums.array, self.statistics.array, int(weighted)),
-            *(moments[0].array, moments[1].array, self.rates.array),
+            *(moments[0].array, moments[1].array, self.rates.array, self.penalties.array),
         )
         arrays = (
             cloud.parameters,

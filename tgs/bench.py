@@ -1,0 +1,106 @@
+"""`tgs bench`: time rendering and training steps."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import rich
+from rich.table import Table
+from rich.text import Text
+
+import tgs
+from tgs import cli
+from tgs.benchmark.options import WORKLOADS
+from tgs.config import resolve
+from tgs.errors import TgsError
+from tgs.files import atomic
+from tgs.models.options import Method
+from tgs.ranges import Backend
+from tgs.training.options import TrainConfig
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class BenchOptions:
+    """Render a sequence and time training steps, on a trained model or on seeded workloads."""
+
+    model: Path | None = None
+    """A run folder or a model file, in place of the workloads."""
+    workloads: tuple[str, ...] = ()
+    """Of tiny, cpu, cpu-dead, n3dv, n3dv-dead, all-live, 4k and long. Default: n3dv, or cpu there."""
+    method: Method = "tad"
+    """Of the workloads' Gaussians."""
+    optimizer: Literal["fused", "torch"] = "fused"
+    frames: int = 300
+    steps: int = 100
+    backend: Backend = "auto"
+    json: Path | None = None
+    """Where to write the results."""
+
+
+def bench(options: BenchOptions) -> dict[str, Any]:
+    if unknown := set(options.workloads) - set(WORKLOADS):
+        raise TgsError(f"no workload is called {unknown.pop()}; choose from {', '.join(WORKLOADS)}")
+    if min(options.frames, options.steps) < 1:
+        raise TgsError("--frames and --steps must be at least 1")
+
+    from tgs.splatting.backend import device_name
+
+    backend = tgs.init(options.backend)
+    default = "cpu" if backend == "cpu" else "n3dv"
+    names = [str(options.model)] if options.model else options.workloads or [default]
+    results = {name: _measure(name, options) for name in names}
+    return {"version": VERSION, "backend": backend, "device": device_name(), "results": results}
+
+
+def _measure(name: str, options: BenchOptions) -> dict[str, Any]:
+    from tgs.benchmark.measure import time_rendering, time_training
+    from tgs.benchmark.workloads import make_model
+
+    model = tgs.load(options.model) if options.model else None
+    method = model.method if model else options.method
+    recipe = replace(resolve(TrainConfig, method, ""), optimizer=options.optimizer)
+    model = model or make_model(WORKLOADS[name], recipe)
+    return time_rendering(model, options.frames) | time_training(model, recipe, options.steps)
+
+
+def as_table(report: dict[str, Any]) -> Table:
+    columns = [_rows(result) for result in report["results"].values()]
+    table = Table(title=Text(f"{report['backend']}: {report['device']}"))
+    table.add_column("")
+    for name in report["results"]:
+        table.add_column(Text(name), justify="right")
+    for label in columns[0]:
+        table.add_row(label, *(column[label] for column in columns))
+    return table
+
+
+def _rows(result: dict[str, Any]) -> dict[str, str]:
+    return {
+        "Image": "x".join(map(str, result["size"])),
+        "Gaussians": f"{result['gaussians']:,}",
+        "  live": f"{result['live_gaussians']:,}",
+        "FPS": f"{result['fps']:,.1f}",
+        "  median frame, ms": f"{result['frame_ms_median']:.3f}",
+        "  99th percentile, ms": f"{result['frame_ms_p99']:.3f}",
+        "Step, ms": f"{result['step_ms']:.3f}",
+        **{f"  {name.replace('_', ' ')}": f"{ms:.3f}" for name, ms in result["stage_ms"].items()},
+        "Peak memory, MB": f"{result['peak_bytes'] / 1e6:,.0f}",
+    }
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    with cli.friendly_errors():
+        options = cli.parse(BenchOptions, "bench", args)
+        report = bench(options)
+        rich.print(as_table(report))
+        if options.json:
+            with atomic(options.json) as scratch:
+                scratch.write_text(json.dumps(report, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,118 @@
+"""Timing frames and training steps of one model."""
+
+import gc
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+from statistics import fmean, median
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+
+from tgs.kernels import runtime
+from tgs.kernels.view import PAIRS, SPLATS
+from tgs.models.gaussians import Clip
+from tgs.models.model import Model
+from tgs.splatting.buffer import Buffer, bytes_in_use, synchronize
+from tgs.splatting.view import View
+from tgs.training.learner import Learner
+from tgs.training.options import Recipe
+from tgs.training.schedule import CHUNK, Schedule
+from tgs.training.stepper import Stepper
+
+STAGE_SAMPLES = 20
+Results = dict[str, Any]
+
+
+def milliseconds(work: Callable[[], object]) -> float:
+    """From an idle device to an idle device."""
+    synchronize()
+    started = perf_counter()
+    work()
+    synchronize()
+    return 1e3 * (perf_counter() - started)
+
+
+def sequence(model: Model, count: int) -> list[View]:
+    """Views spread over the clip, from the first held-out camera if there is one."""
+    camera = model.cameras[next(iter(model.held_out or model.cameras))]
+    return [model.view(camera, frame) for frame in np.linspace(0, model.frame_count - 1, count)]
+
+
+def time_rendering(model: Model, frames: int) -> Results:
+    """Each frame from its time and camera to the finished image on the device, waited for."""
+    pipeline, views = model.player().pipeline, sequence(model, frames)
+    counters = []
+    for view in views[:: max(frames // STAGE_SAMPLES, 1)]:
+        pipeline.render(view)
+        counters.append(pipeline.read_counters())
+    times = [milliseconds(partial(pipeline.render, view)) for view in views]
+    return {
+        "size": [views[0].camera.width, views[0].camera.height],
+        "gaussians": model.count,
+        "live_gaussians": round(fmean(each[SPLATS] for each in counters)),
+        "tile_pairs": round(fmean(each[PAIRS] for each in counters)),
+        "fps": 1e3 / fmean(times),
+        "frame_ms_median": median(times),
+        "frame_ms_p99": float(np.percentile(times, 99)),
+    }
+
+
+class FixedTraining:
+    """The trainer's own steps at rates of zero, so that every step meets the same model."""
+
+    def __init__(self, model: Model, recipe: Recipe, steps: int) -> None:
+        self.views = sequence(model, steps)
+        camera = self.views[0].camera
+        noise = torch.Generator().manual_seed(recipe.seed)
+        pixels = torch.randint(256, (camera.height, camera.width, 3), generator=noise)
+        self.target = Buffer.of(pixels.byte())
+        schedule = Schedule(
+            replace(recipe, rates={}, static_rates={}), Clip(model.frame_count, model.fps, 1.0)
+        )
+        self.stepper = Stepper([Learner.of(group) for group in model.groups], schedule)
+        self.stepper.prepare(0)
+        self.run(self.views[:1])
+        for view in self.views:  # find the room that the pairs need
+            self.stepper.pipeline.render(view)
+        self.run(self.views[:2])
+
+    def run(self, views: Iterable[View]) -> None:
+        for number, view in enumerate(views):
+            self.stepper.learn(view, self.target.array)
+            self.stepper.step(number)
+            if (number + 1) % CHUNK == 0:
+                self.stepper.pipeline.read_counters()
+
+    def stage_times(self, view: View) -> dict[str, float]:
+        stepper, pipeline = self.stepper, self.stepper.pipeline
+        canvas = pipeline.canvas(view.camera.width, view.camera.height)
+        stages: dict[str, Callable[[], object]] = {
+            "project": lambda: pipeline.project(view),
+            "sort": lambda: pipeline.bin(canvas),
+            "composite": lambda: pipeline.composite(canvas),
+            "loss": lambda: stepper.loss(canvas, self.target.array),
+            "composite_backward": lambda: pipeline.composite_backward(canvas),
+            "update": stepper.update,
+            "torch_adam": lambda: stepper.step(0),
+        }
+        if stepper.schedule.recipe.optimizer == "fused":
+            del stages["torch_adam"]
+        return {name: milliseconds(stage) for name, stage in stages.items()}
+
+
+def time_training(model: Model, recipe: Recipe, steps: int) -> Results:
+    gc.collect()
+    if runtime.on_cuda():
+        torch.cuda.reset_peak_memory_stats()
+    training = FixedTraining(model, recipe, steps)
+    step_ms = milliseconds(lambda: training.run(training.views)) / steps
+    sampled = training.views[:: max(steps // STAGE_SAMPLES, 1)]
+    stages = [training.stage_times(view) for view in sampled]
+    return {
+        "step_ms": step_ms,
+        "stage_ms": {name: median(each[name] for each in stages) for name in stages[0]},
+        "peak_bytes": torch.cuda.max_memory_allocated() if runtime.on_cuda() else bytes_in_use(),
+    }

@@ -1,0 +1,7 @@
+"""Every kind of Gaussian by name. A method is named after its moving kind."""
+
+from tgs.models.gaussians import Gaussians
+from tgs.models.static import StaticGaussians
+from tgs.models.tad import TadGaussians
+
+KINDS: dict[str, type[Gaussians]] = {kind.name: kind for kind in (StaticGaussians, TadGaussians)}

@@ -1,0 +1,38 @@
+"""The model that training starts from."""
+
+import numpy as np
+
+from tgs.data.capture import Capture
+from tgs.models.gaussians import Clip, Gaussians
+from tgs.models.kinds import KINDS
+from tgs.models.options import MethodOptions
+from tgs.models.static import StaticGaussians
+from tgs.seeding.seeds import Seeds
+
+CLOSEST_SHARE = 0.005  # of the points that a camera sees: those nearer may be stray
+
+
+def starting_groups(
+    seeds: Seeds, method: str, clip: Clip, options: MethodOptions
+) -> list[Gaussians]:
+    kind = KINDS[method]
+    if options.start.static:
+        groups = [StaticGaussians.seeded(seeds.static, clip, options)]
+        groups.append(kind.seeded(seeds.moving, clip, options))
+    else:
+        groups = [kind.seeded_with_background(seeds, clip, options)]
+    return [group for group in groups if len(group)]
+
+
+def closest_depth(seeds: Seeds, capture: Capture) -> float:
+    """How near the scene comes to a training camera, going by its seeds."""
+    positions = np.concatenate([seeds.static.positions, seeds.moving.positions])
+    positions = positions[:: max(len(positions) // 20_000, 1)]
+    closest = []
+    for camera in (track.cameras[i] for track in capture.train for i in (0, len(track) // 2, -1)):
+        points = positions @ camera.world_to_camera[:3, :3].T + camera.world_to_camera[:3, 3]
+        x, y, z = (points @ camera.intrinsics.T).T
+        seen = z[(x > 0) & (x < camera.width * z) & (y > 0) & (y < camera.height * z)]
+        if len(seen):
+            closest.append(np.quantile(seen, CLOSEST_SHARE))
+    return float(min(closest, default=0.0))

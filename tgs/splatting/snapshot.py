@@ -1,0 +1,39 @@
+"""A moment of a dynamic scene as ordinary Gaussians."""
+
+from typing import NamedTuple
+
+import torch
+
+from tgs.kernels.harmonics import C0, MAX_DEGREE
+from tgs.kernels.launch import Launch
+from tgs.kernels.motion import RGB
+from tgs.kernels.slices.plain import PLAIN
+from tgs.kernels.snapshot import slice_all
+from tgs.splatting.buffer import Buffer
+from tgs.splatting.cloud import Cloud
+from tgs.splatting.table import Table
+from tgs.splatting.view import View
+
+
+class Snapshot(NamedTuple):
+    """The arguments of `tgs.rasterize`. A Gaussian keeps its row at every time, live or not."""
+
+    means: torch.Tensor
+    quats: torch.Tensor
+    scales: torch.Tensor
+    opacities: torch.Tensor
+    colors: torch.Tensor
+    """[N, 16, 3] harmonics."""
+
+
+def take_snapshot(cloud: Cloud, view: View) -> Snapshot:
+    plain, floats = Table.zeros(cloud.count, PLAIN.columns), Buffer.of(torch.tensor(view.floats()))
+    arrays = (cloud.parameters.array, cloud.constants.array, floats.array, plain.array)
+    Launch(slice_all, cloud.motion, *arrays)()
+    means, quats, scales, opacities = plain.read().split(list(PLAIN.fields.values()), 1)
+    colors = cloud.parameters.read()[:, cloud.motion.columns :].reshape(cloud.count, -1, 3)
+    if cloud.degree == RGB:
+        colors = (colors - 0.5) / C0
+    missing = (MAX_DEGREE + 1) ** 2 - colors.shape[1]
+    colors = torch.nn.functional.pad(colors, (0, 0, 0, missing))
+    return Snapshot(means, quats, scales, opacities[:, 0], colors)

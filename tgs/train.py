@@ -1,0 +1,88 @@
+"""`tgs train`: fit a dynamic scene to multi-view video."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import tyro
+
+from tgs import cli
+from tgs.config import checked, find_config, read_table, resolve
+from tgs.console import say
+from tgs.data.load import detect_layout, is_demo
+from tgs.data.options import DataOptions
+from tgs.errors import TgsError
+from tgs.models.options import Method
+from tgs.training.options import TrainConfig
+from tgs.training.run_folder import RunFolder
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(TrainConfig):
+    """Fit a dynamic scene to multi-view video, and leave a model, its scores and a preview."""
+
+    out: Path | None = None
+    """The run's folder. Default: runs/SCENE."""
+    config: str | None = None
+    """`paper` for the method's published recipe, or a TOML file of settings."""
+    resume: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    """Go on from the run's checkpoint, if it has one."""
+    overwrite: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    """Replace a run that the folder already holds."""
+
+
+@dataclass(frozen=True)
+class _Selectors:
+    """The flags that choose the presets, which the other flags then override."""
+
+    data: str | None = None
+    method: Method | None = None
+    layout: str | None = None
+    config: str | None = None
+
+
+def parse(args: Sequence[str]) -> TrainOptions:
+    wants_help = bool({"-h", "--help"} & set(args))
+    given, _ = tyro.cli(
+        _Selectors, prog="tgs train", args=args, return_unknown_args=True, add_help=False
+    )
+    saved = read_table(find_config(given.config, given.method or "tad")) if given.config else {}
+    data, method = given.data or saved.get("data"), given.method or saved.get("method", "tad")
+    if not data and not wants_help:
+        raise TgsError("give a dataset with --data DIR, or try --data demo")
+    chosen = DataOptions(str(data), layout=given.layout or saved.get("layout"))
+    presets = resolve(TrainOptions, method, detect_layout(chosen) if data else "", given.config)
+    options = cli.parse(TrainOptions, "train", args, presets)
+    options = checked(TrainOptions, asdict(options), "a flag is out of range")
+    if options.images_per_step > 1 and options.optimizer == "fused":
+        raise TgsError("--images-per-step above 1 needs --optimizer torch")
+    return (
+        options if is_demo(options) else replace(options, data=str(Path(options.data).absolute()))
+    )
+
+
+def train(options: TrainOptions) -> dict[str, Any]:
+    """Returns the content of the run's metrics.json."""
+    scene = "demo" if is_demo(options) else Path(options.data).resolve().name
+    folder = RunFolder(options.out or Path("runs") / scene)
+    folder.check_free(options.resume, options.overwrite)
+
+    from tgs.training.run import run_training
+
+    record = run_training(options, folder, options.resume)
+    names = {"psnr": "PSNR", "ssim": "SSIM", "masked_psnr": "PSNR where it moves"}
+    scores = [f"{label} {record[name]:.4g}" for name, label in names.items() if record[name]]
+    size = f"{record['gaussians']:,} Gaussians in {record['train_seconds']:.0f} s"
+    say(f"{', '.join([*scores, size])}. Saved in {folder.path}")
+    return record
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    with cli.friendly_errors():
+        train(parse(sys.argv[1:] if args is None else args))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+"""Gaussians in training: their optimizer's state, on the host's side and on the kernels'."""
+
+from dataclasses import dataclass
+
+import torch
+
+from tgs.kernels import statistics
+from tgs.kernels.adam import BETAS, EPSILON
+from tgs.models.gaussians import Gaussians
+from tgs.splatting.cloud import Cloud
+from tgs.splatting.pipeline import Pipeline
+from tgs.splatting.table import Table, laid_out, stored, take_rows
+from tgs.splatting.update import Update, named_statistics
+
+
+@dataclass(eq=False)
+class Learner:
+    """Tables with a row for each Gaussian."""
+
+    group: Gaussians
+    means: torch.Tensor
+    """Adam's first moment."""
+    squares: torch.Tensor
+    statistics: torch.Tensor
+
+    @staticmethod
+    def of(group: Gaussians) -> "Learner":
+        sums = laid_out(torch.zeros(len(group), statistics.COLUMNS))
+        return Learner(group, torch.zeros_like(group.rows), torch.zeros_like(group.rows), sums)
+
+    @property
+    def seen(self) -> dict[str, torch.Tensor]:
+        return named_statistics(self.statistics)
+
+    def keep(self, index: torch.Tensor) -> None:
+        """Keep these rows, in this order. One table at a time, to spare memory."""
+        self.group = self.group.take(index)
+        self.means = take_rows(self.means, index)
+        self.squares = take_rows(self.squares, index)
+        self.statistics = take_rows(self.statistics, index)
+
+    def forget(self, index: torch.Tensor) -> None:
+        """Make these rows new to the optimizer."""
+        for table in (self.means, self.squares, self.statistics):
+            table[index] = 0
+
+
+class FusedAdam:
+    """Adam inside the backward kernel, on the Gaussians that reached a pixel."""
+
+    def __init__(self, learner: Learner, cloud: Cloud, pipeline: Pipeline, vad: bool) -> None:
+        self.learner, self.cloud = learner, cloud
+        self._moments = Table.of(learner.means), Table.of(learner.squares)
+        self.update = Update(pipeline, cloud, self._moments, Table.of(learner.statistics), vad)
+
+    def set_rates(self, rates: torch.Tensor) -> None:
+        self.update.rates.write(rates)
+
+    def step(self, number: int) -> None:
+        """The kernel has taken it."""
+
+    def pull(self) -> None:
+        """Bring the learner up to date. On CUDA and the CPU it always is."""
+        self.learner.group.rows = self.cloud.parameters.read()
+        self.learner.means, self.learner.squares = (table.read() for table in self._moments)
+        self.learner.statistics = self.update.statistics.read()
+
+
+class TorchAdam:
+    """`torch.optim.Adam` on every Gaussian.
+
+    It steps a table of zeros at a rate of 1, because the real rates differ from column to column.
+    """
+
+    def __init__(self, learner: Learner, cloud: Cloud, pipeline: Pipeline, vad: bool) -> None:
+        self.learner, self.cloud = learner, cloud
+        self.update = Update(pipeline, cloud, None, Table.of(learner.statistics), vad)
+        self._change = torch.zeros_like(stored(learner.group.rows))
+        self._adam = torch.optim.Adam([self._change], 1.0, BETAS, EPSILON, fused=True)
+        self._count = self._change.new_zeros(())
+        moments = {"exp_avg": stored(learner.means), "exp_avg_sq": stored(learner.squares)}
+        self._adam.state[self._change] = {"step": self._count, **moments}
+
+    def set_rates(self, rates: torch.Tensor) -> None:
+        self._rates = rates.to(self._change.device)
+
+    def step(self, number: int) -> None:
+        self._count.fill_(number)
+        self._change.grad = self.update.gradient.buffer.read()
+        self._adam.step()
+        self.learner.group.rows.addcmul_(stored(self._change), self._rates)
+        self._change.zero_()
+        self.update.gradient.buffer.clear()
+        self.cloud.parameters.write(self.learner.group.rows)
+        self.cloud.refresh()
+
+    def pull(self) -> None:
+        self.learner.statistics = self.update.statistics.read()
+
+
+OPTIMIZERS: dict[str, type[FusedAdam | TorchAdam]] = {"fused": FusedAdam, "torch": TorchAdam}

@@ -1,0 +1,68 @@
+"""What watches a run: the progress bar, checkpoints and signals."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import perf_counter
+
+from rich import progress
+
+from tgs.console import console, say
+from tgs.training.trainer import Observer, Trainer
+
+LOG_LINES = 10  # printed over a run, where there is no terminal to draw a bar on
+
+
+@contextmanager
+def progress_bar(first: Trainer) -> Iterator[Observer]:
+    steps = first.recipe.steps
+    columns = (
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TextColumn("{task.description}"),
+        progress.TimeRemainingColumn(),
+    )
+    logged = first.step * LOG_LINES // steps
+    hidden = not console.is_terminal
+    with progress.Progress(*columns, console=console, refresh_per_second=2, disable=hidden) as bar:
+        task = bar.add_task("compiling kernels", total=steps, completed=first.step)
+
+        def show(trainer: Trainer) -> None:
+            nonlocal logged
+            status = f"loss {trainer.loss:.4f}, {trainer.count:,} Gaussians"
+            bar.update(task, completed=trainer.step, description=status)
+            if hidden and trainer.step * LOG_LINES // steps > logged:
+                logged = trainer.step * LOG_LINES // steps
+                say(f"step {trainer.step:,} of {steps:,} at {trainer.seconds:.0f} s: {status}")
+
+        yield show
+
+
+@contextmanager
+def checkpoints(save: Observer, seconds: float) -> Iterator[Observer]:
+    """Save every so many seconds. Ctrl-C and SIGTERM save too, then raise KeyboardInterrupt."""
+    saved_at, is_stopping = perf_counter(), threading.Event()
+
+    def maybe_save(trainer: Trainer) -> None:
+        nonlocal saved_at
+        if is_stopping.is_set() or perf_counter() - saved_at >= seconds:
+            save(trainer)
+            saved_at = perf_counter()
+        if is_stopping.is_set():
+            say(f"Stopped at step {trainer.step:,}. Run the same command with --resume to go on.")
+            raise KeyboardInterrupt
+
+    with _on_signals(is_stopping.set):
+        yield maybe_save
+
+
+@contextmanager
+def _on_signals(action: Callable[[], None]) -> Iterator[None]:
+    numbers = (signal.SIGINT, signal.SIGTERM)
+    earlier = [signal.signal(number, lambda *_: action()) for number in numbers]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, earlier, strict=True):
+            signal.signal(number, handler)

@@ -1,0 +1,110 @@
+"""The settings of training. Light to import, so that `--help` is quick.
+
+Numbers of steps are those of a 30,000-step run, and scale with `--steps`.
+"""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from tgs.data.options import DataOptions
+from tgs.limits import MAX_GAUSSIANS
+from tgs.models.options import Method, MethodOptions
+from tgs.ranges import Amount, Backend, Count, Positive, Share, Switch, Whole
+from tgs.seeding.options import SeedOptions
+
+
+@dataclass(frozen=True)
+class DensifyOptions:
+    """Where Gaussians are added and removed."""
+
+    vad: Switch = True
+    """Visibility-aware densification: weigh each step's gradient by the fade."""
+    tat: Switch = True
+    """Temporally adaptive thresholds: lower ones for short-lived Gaussians."""
+    tat_form: Literal["bounded", "power"] = "bounded"
+    tat_alpha: Amount = 1.0
+    tat_beta: Positive = 0.3
+    threshold: Positive = 2e-4
+    """τ, on the mean gradient of a Gaussian's centre, in half-images."""
+    absolute_threshold: Amount = 0.0
+    """If not 0, large Gaussians split on their pixels' absolute gradients instead (AbsGS)."""
+    start: Whole = 500
+    stop: Whole = 17_000
+    every: Count = 200
+    """Never less than 100 steps."""
+    clone_size: Amount = 0.01
+    """Gaussians up to this share of the scene's extent are cloned, and larger ones split."""
+    share_opacity: Switch = False
+    """Give both copies of a clone the opacity 1 − √(1 − opacity)."""
+    min_opacity: Share = 0.005
+    reset_every: Whole = 3_000
+    """Cap opacity at 0.01 this often while densifying: never less than 1,500 steps. 0: never."""
+    replace_until: Whole = 0
+    """From `stop` to here, replace faint Gaussians by copies of those with the most error."""
+
+
+@dataclass(frozen=True)
+class LossOptions:
+    ssim: Share = 0.2
+    """The rest of the image loss is L1."""
+    opacity: Amount = 0.0
+    """The weight of the mean opacity of the Gaussians in view."""
+    opacity_start: Whole = 0
+    flatness: Amount = 0.0
+    """The weight of their mean smallest scale, as a share of the scene's extent."""
+    color_correction: Amount = 1e-3
+    """The rate at which each training camera learns a gain and an offset. 0: none."""
+    random_background: Switch = True
+    """Behind images with a matte, so that dark surfaces do not turn transparent."""
+
+
+@dataclass(frozen=True)
+class ScheduleOptions:
+    decay: Positive = 100.0
+    """The rates of positions and motion fall by this factor over the run."""
+    final_decay: Positive = 1.0
+    """All other rates fall by this factor, after densification stops."""
+    band_every: Whole = 1_000
+    """Steps before each further band of harmonics joins in."""
+    half_size_until: Whole = 0
+    """Train on images of half the size until this step."""
+    quarter_size_until: Whole = 0
+    checkpoint_seconds: Amount = 120.0
+
+
+@dataclass(frozen=True)
+class SceneOptions:
+    background: tuple[Share, Share, Share] = (0.0, 0.0, 0.0)
+    clearance: Share = 0.5
+    """Nothing is drawn or kept nearer to a camera than this share of the nearest seeds' depth."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe(MethodOptions):
+    """All that decides how a capture is trained."""
+
+    method: Method = "tad"
+    steps: Count = 30_000
+    max_gaussians: Annotated[int, Meta(ge=100, le=MAX_GAUSSIANS)] = 2_000_000
+    """A hard budget."""
+    seed: Whole = 0
+    optimizer: Literal["fused", "torch"] = "fused"
+    """Adam inside the backward kernel on the visible Gaussians, or torch's on all of them."""
+    images_per_step: Count = 1
+    """More than one needs `--optimizer torch`."""
+    densify: DensifyOptions = field(default_factory=DensifyOptions)
+    loss: LossOptions = field(default_factory=LossOptions)
+    schedule: ScheduleOptions = field(default_factory=ScheduleOptions)
+    scene: SceneOptions = field(default_factory=SceneOptions)
+    seeding: SeedOptions = field(default_factory=SeedOptions)
+    rates: dict[str, Amount] = field(default_factory=dict)
+    """Adam's rate for each field. Those of positions and motion are shares of the extent."""
+    static_rates: dict[str, Amount] = field(default_factory=dict)
+    """The same, for the static Gaussians."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainConfig(Recipe, DataOptions):
+    backend: Backend = "auto"

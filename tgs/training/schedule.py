@@ -1,0 +1,86 @@
+"""What happens when. Everything here is a function of the step alone, so a run can resume."""
+
+from dataclasses import dataclass
+
+import torch
+
+from tgs.kernels.harmonics import MAX_DEGREE
+from tgs.models.gaussians import Clip, Gaussians
+from tgs.training.options import Recipe
+
+NOMINAL_STEPS = 30_000
+CHUNK = 50  # steps between changes of the rates, and between waits for the device
+MIN_DENSIFY_GAP, MIN_RESET_GAP = 100, 1_500
+MIN_SHRUNK_SIDE = 64
+
+
+@dataclass(frozen=True)
+class Schedule:
+    recipe: Recipe
+    clip: Clip
+
+    def scaled(self, nominal: int) -> int:
+        """A step of a 30,000-step run, in this one."""
+        return round(nominal * self.recipe.steps / NOMINAL_STEPS)
+
+    def progress(self, step: int) -> float:
+        return step // CHUNK * CHUNK / self.recipe.steps
+
+    def has_reached(self, nominal: int, step: int) -> bool:
+        return step // CHUNK * CHUNK >= self.scaled(nominal)
+
+    def rates(self, group: Gaussians, step: int) -> torch.Tensor:
+        """[P] Adam's rate for each column. Fields with none are not trained."""
+        recipe, progress = self.recipe, self.progress(step)
+        base = recipe.rates if group.motion.fades else recipe.static_rates
+        settled = min(recipe.densify.stop / NOMINAL_STEPS, 0.9)
+        other = recipe.schedule.final_decay ** -max((progress - settled) / (1 - settled), 0)
+        spatial = self.clip.extent * recipe.schedule.decay**-progress
+        rates = []
+        for name, size in group.field_sizes(group.degree).items():
+            factor = (spatial if name in group.spatial else other) * group.rate_factor(
+                name, progress
+            )
+            rates += [base.get(name, 0.0) * factor] * size
+        return torch.tensor(rates)
+
+    def penalties(self, step: int, count: int) -> torch.Tensor:
+        """The weights of opacity and of the smallest scale, for each of `count` Gaussians."""
+        loss = self.recipe.loss
+        opacity = loss.opacity * self.has_reached(loss.opacity_start, step)
+        return torch.tensor([opacity, loss.flatness / self.clip.extent]) / count
+
+    def exposure_rate(self, step: int) -> float:
+        return self.recipe.loss.color_correction * 10 ** -self.progress(step)
+
+    def degree(self, step: int) -> int:
+        every = self.recipe.schedule.band_every
+        return sum(self.has_reached(band * every, step) for band in range(1, MAX_DEGREE + 1))
+
+    def shrink(self, step: int, side: int) -> int:
+        """What to divide the size of an image by, whose shorter side is given."""
+        schedule = self.recipe.schedule
+        for shrink, until in ((4, schedule.quarter_size_until), (2, schedule.half_size_until)):
+            if not self.has_reached(until, step) and side >= MIN_SHRUNK_SIDE * shrink:
+                return shrink
+        return 1
+
+    def densifies(self, step: int) -> bool:
+        densify = self.recipe.densify
+        return self._recurs(step, densify.every, MIN_DENSIFY_GAP, densify.start, densify.stop)
+
+    def replaces(self, step: int) -> bool:
+        densify = self.recipe.densify
+        first, last = densify.stop, densify.replace_until
+        return self._recurs(step, densify.every, MIN_DENSIFY_GAP, first, last)
+
+    def resets_opacity(self, step: int) -> bool:
+        densify = self.recipe.densify
+        every = densify.reset_every
+        return every > 0 and self._recurs(step, every, MIN_RESET_GAP, 0, densify.stop)
+
+    def _recurs(self, step: int, every: int, least: int, first: int, last: int) -> bool:
+        gap = max(round(self.scaled(every) / CHUNK) * CHUNK, least)
+        return step % gap == 0 and self.scaled(first) < step < min(
+            self.scaled(last), self.recipe.steps
+        )

@@ -1,0 +1,58 @@
+"""Which Gaussians deserve more company, from the statistics that the backward kernel adds up."""
+
+import torch
+
+from tgs.models.gaussians import Clip
+from tgs.training.learner import Learner
+from tgs.training.options import DensifyOptions
+
+LOWEST_POWER_FACTOR = 0.25
+
+
+def mean_gradient(seen: dict[str, torch.Tensor], name: str = "gradient") -> torch.Tensor:
+    """VAD: Σσ(t)·g / Σσ(t). The baseline: Σg / steps in the frustum. 0/0 is 0."""
+    return torch.where(seen["weight"] > 0, seen[name] / seen["weight"], 0.0)
+
+
+def bounded_factor(mean_width: torch.Tensor, alpha: float, beta: float) -> torch.Tensor:
+    """TAT: (1 + β(1 − L))^−α, where L is the mean width as a share of the clip, up to 1."""
+    return (1 + beta * (1 - mean_width.clamp(0, 1))) ** -alpha
+
+
+def power_factor(mean_sharpness: torch.Tensor, alpha: float, beta: float) -> torch.Tensor:
+    """TAT: (β/ψ̄)^α within [0.25, 1], where ψ̄ is the mean of 1/width², in seconds."""
+    return ((beta / mean_sharpness) ** alpha).clamp(LOWEST_POWER_FACTOR, 1)
+
+
+def threshold_factor(learner: Learner, options: DensifyOptions, clip: Clip) -> torch.Tensor:
+    """[N] what TAT multiplies the threshold by."""
+    seen, unit = learner.seen, learner.group.width_unit()
+    if not (options.tat and learner.group.motion.fades):
+        return torch.ones_like(seen["counted"])
+    alpha, beta = options.tat_alpha, options.tat_beta
+    if options.tat_form == "power":
+        factor = power_factor(seen["sharpness"] / seen["counted"] / unit**2, alpha, beta)
+    else:
+        factor = bounded_factor(seen["width"] / seen["counted"] * unit / clip.seconds, alpha, beta)
+    return torch.where(seen["counted"] > 0, factor, 1.0)
+
+
+def urgency(
+    learner: Learner, is_large: torch.Tensor, options: DensifyOptions, clip: Clip
+) -> torch.Tensor:
+    """[N] the mean gradient over its threshold. Gaussians at 1 or more densify."""
+    ratio = mean_gradient(learner.seen) / options.threshold
+    if options.absolute_threshold:
+        absolute = mean_gradient(learner.seen, "absolute") / options.absolute_threshold
+        ratio = torch.where(is_large, absolute, ratio)
+    return ratio / threshold_factor(learner, options, clip)
+
+
+def replacement_scores(learners: list[Learner]) -> list[torch.Tensor]:
+    """SharpTimeGS: error + opacity + restlessness, each scaled to reach 1 over the whole model."""
+    errors = [learner.seen["error"] for learner in learners]
+    largest = max(float(error.max()) for error in errors) or 1.0
+    return [
+        error / largest + learner.group.opacities() + learner.group.restlessness()
+        for error, learner in zip(errors, learners, strict=True)
+    ]

@@ -1,0 +1,79 @@
+"""One training step: the stages in order, on buffers that already exist."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tgs.kernels.splat import Channels
+from tgs.splatting.loss import ImageLoss
+from tgs.splatting.pipeline import Pipeline
+from tgs.splatting.view import View
+from tgs.training.learner import OPTIMIZERS, FusedAdam, Learner, TorchAdam
+from tgs.training.schedule import Schedule
+
+
+class Stepper:
+    def __init__(
+        self, learners: list[Learner], schedule: Schedule, cameras: int = 1, alpha: str = "none"
+    ) -> None:
+        self.learners, self.schedule, self._recipe = learners, schedule, schedule.recipe
+        densify = self._recipe.densify
+        channels = Channels(
+            absolute=densify.absolute_threshold > 0, error=densify.replace_until > densify.stop
+        )
+        self.pipeline = Pipeline([], channels)
+        self.loss = ImageLoss(self.pipeline, cameras, self._recipe.loss.ssim, alpha)
+        self.optimizers: list[FusedAdam | TorchAdam] = []
+        self._bind()
+
+    def prepare(self, step: int) -> None:
+        """Set the rates of the steps from this one on."""
+        count = sum(len(learner.group) for learner in self.learners)
+        self.loss.exposure_rate = self.schedule.exposure_rate(step)
+        for optimizer in self.optimizers:
+            optimizer.set_rates(self.schedule.rates(optimizer.learner.group, step))
+            optimizer.update.penalties.write(self.schedule.penalties(step, count))
+
+    def learn(self, view: View, pixels: Any, camera: int = 0, shrink: int = 1) -> None:
+        """Forward and backward on one image. With the fused optimizer, nothing here waits."""
+        can_repeat = self._recipe.optimizer == "fused"  # a step that overflowed changes nothing
+        canvas = self.pipeline.draw(view) if can_repeat else self.pipeline.render(view)
+        self.loss(canvas, pixels, camera, shrink)
+        self.pipeline.composite_backward(canvas)
+        self.update()
+
+    def update(self) -> None:
+        for optimizer in self.optimizers:
+            optimizer.update()
+
+    def step(self, number: int) -> None:
+        """End the step whose images were learned. They count from 0."""
+        for optimizer in self.optimizers:
+            optimizer.step(number)
+
+    def pull(self) -> Sequence[Learner]:
+        """The learners, up to date, to be read."""
+        for optimizer in self.optimizers:
+            optimizer.pull()
+        return self.learners
+
+    @contextmanager
+    def editing(self) -> Iterator[list[Learner]]:
+        """The learners, to be changed in any way. Call `prepare` afterwards."""
+        self.pull()
+        self.optimizers = []  # lets go of the old tables
+        self.pipeline.set_clouds([])
+        try:
+            yield self.learners
+        finally:
+            self.learners[:] = [learner for learner in self.learners if len(learner.group)]
+            self._bind()
+
+    def _bind(self) -> None:
+        clouds = [learner.group.cloud() for learner in self.learners]
+        self.pipeline.set_clouds(clouds)
+        optimizer = OPTIMIZERS[self._recipe.optimizer]
+        self.optimizers = [
+            optimizer(learner, cloud, self.pipeline, self._recipe.densify.vad)
+            for learner, cloud in zip(self.learners, clouds, strict=True)
+        ]

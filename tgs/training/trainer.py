@@ -1,0 +1,151 @@
+"""The training loop. It runs chunks of steps without waiting, and tends the model between them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from itertools import islice
+from time import perf_counter
+
+import numpy as np
+import torch
+
+from tgs.camera import Camera
+from tgs.data.capture import Capture
+from tgs.errors import TgsError
+from tgs.kernels import view as counter
+from tgs.models.gaussians import Clip
+from tgs.models.model import Model
+from tgs.splatting.buffer import torch_device
+from tgs.splatting.view import View
+from tgs.training.densify import Densifier, reset_opacity
+from tgs.training.feed import Feed, Sample
+from tgs.training.learner import Learner
+from tgs.training.options import Recipe
+from tgs.training.schedule import CHUNK, Schedule
+from tgs.training.stepper import Stepper
+
+LONGEST_CHUNK = 0.25  # seconds that observers may be kept waiting
+MOST_SKIPPED = 100  # images whose loss is not finite
+
+Observer = Callable[["Trainer"], None]
+"""Called on the main thread between chunks. It may raise to stop the run."""
+
+
+def clip_of(capture: Capture, near: float) -> Clip:
+    """Cameras that stand together, or a single one, take the scene's scale from its distance."""
+    return Clip(capture.frame_count, capture.fps, max(capture.extent, near / 2))
+
+
+class Trainer:
+    def __init__(
+        self, model: Model, capture: Capture, recipe: Recipe, learners: list[Learner] | None = None
+    ) -> None:
+        """It takes over the model's Gaussians. `learners` continues an earlier run."""
+        self.recipe, self.step, self.seconds = recipe, 0, 0.0
+        self.loss = float("nan")
+        """The mean over the last chunk."""
+        self._scene, self._capture = replace(model, groups=[]), capture
+        self.schedule = Schedule(recipe, clip_of(capture, model.near))
+        cameras = dict.fromkeys(camera for track in capture.train for camera in track.cameras)
+        positions = torch.tensor(np.array([camera.position for camera in cameras]))
+        self.densifier = Densifier(
+            recipe.densify,
+            self.schedule.clip,
+            recipe.max_gaussians,
+            positions.to(torch_device(), torch.float32),
+            model.near if recipe.scene.clearance else 0.0,
+        )
+        if learners is None:
+            learners = [Learner.of(group) for group in model.groups]
+            self.densifier.prune(learners)
+        model.groups = []
+        learners = [learner for learner in learners if len(learner.group)]
+        self.stepper = Stepper(learners, self.schedule, len(capture.train), capture.alpha)
+        self.feed = Feed(capture.train, recipe.seed)
+        self._images_counted = 0
+
+    @property
+    def count(self) -> int:
+        return sum(len(learner.group) for learner in self.stepper.learners)
+
+    @property
+    def model(self) -> Model:
+        """The scene as it stands. On CUDA and the CPU it shares the trainer's memory."""
+        return replace(self._scene, groups=[learner.group for learner in self.stepper.pull()])
+
+    def run(self, observers: Sequence[Observer] = ()) -> Model:
+        self._rewind()
+        while self.step < self.recipe.steps:
+            started = perf_counter()
+            if self._run_chunk(started + LONGEST_CHUNK) and self.step % CHUNK == 0:
+                self._tend()
+            self.seconds += perf_counter() - started
+            for observer in observers:
+                observer(self)
+        with self.stepper.editing() as learners:
+            self.densifier.prune(learners)
+        self._check_health(0)
+        return self.model
+
+    def _rewind(self) -> None:
+        self._samples = self.feed.samples(self.step * self.recipe.images_per_step)
+
+    def _run_chunk(self, deadline: float) -> bool:
+        """Whether any step was taken. Those that overflowed a buffer are left to be repeated."""
+        first, batch = self.step, self.recipe.images_per_step
+        self.stepper.prepare(first)
+        degree = self.schedule.degree(first)
+        for step in range(first, min((first // CHUNK + 1) * CHUNK, self.recipe.steps)):
+            for sample in islice(self._samples, batch):
+                self._learn(sample, step, degree)
+            self.stepper.step(step)
+            if perf_counter() > deadline:
+                break
+        counters = self.stepper.pipeline.read_counters()
+        images = counters[counter.STEPS] - self._images_counted
+        self._images_counted += images
+        self.step += images // batch
+        if images:
+            self.loss = self.stepper.loss.take_total() / images
+        if self.stepper.pipeline.make_room(counters):
+            self._rewind()
+        self._check_health(counters[counter.SKIPPED])
+        return images > 0
+
+    def _learn(self, sample: Sample, step: int, degree: int) -> None:
+        shrink = self.schedule.shrink(step, min(sample.camera.width, sample.camera.height))
+        is_random = self._capture.alpha == "matte" and self.recipe.loss.random_background
+        background = sample.random_color if is_random else self._scene.background
+        time = sample.frame / self._scene.fps
+        view = View(shrunk(sample.camera, shrink), time, background, self._scene.near, degree)
+        self.stepper.learn(view, sample.pixels, sample.track, shrink)
+
+    def _tend(self) -> None:
+        schedule, step = self.schedule, self.step
+        if step % (2 * CHUNK) and not (
+            schedule.densifies(step) or schedule.replaces(step) or schedule.resets_opacity(step)
+        ):
+            return
+        generator = torch.Generator(torch_device()).manual_seed(hash((self.recipe.seed, step)))
+        with self.stepper.editing() as learners:
+            if schedule.densifies(step):
+                self.densifier.densify(learners, generator)
+            elif schedule.replaces(step):
+                self.densifier.replace(learners, generator)
+            for learner in learners:
+                if schedule.resets_opacity(step):
+                    reset_opacity(learner)
+                learner.group.adjust(schedule.progress(step), self.recipe)
+
+    def _check_health(self, skipped: int) -> None:
+        if skipped > MOST_SKIPPED:
+            raise TgsError(f"the loss was not finite on {skipped} images; lower the rates")
+        if self.count == 0:
+            raise TgsError("every Gaussian was pruned; `tgs check` tests the calibration")
+
+
+@lru_cache(maxsize=4096)
+def shrunk(camera: Camera, shrink: int) -> Camera:
+    """The camera of the image averaged over whole squares of `shrink` pixels a side."""
+    width, height = camera.width // shrink, camera.height // shrink
+    return replace(camera, width=width * shrink, height=height * shrink).resized(width, height)
