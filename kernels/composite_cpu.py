@@ -1,13 +1,14 @@
 """Compositing on the CPU: a tile for each thread, and 4 × 4 pixels in each SIMD vector.
 
-A tile's pixels stay in the first-level cache while its splats pass over them, each visiting only
-the blocks under its footprint. The backward pass sums a splat over a whole tile before it
-reduces across lanes, and writes to the pair's own row, so it needs no atomics.
+A tile's pixels stay in the first-level cache while its splats pass over them. Each splat visits
+only the blocks that lie under its footprint and have not stopped; a 64-bit mask lists them, and
+the backward pass reuses it. That pass sums a splat over a whole tile before it reduces across
+lanes, and writes to the pair's own row, so it needs no atomics.
 
 Images are [planes, rows, columns / 16] vectors: the features, then alpha.
 """
 
-from tgs.kernels.bin_cpu import SPLAT_OF_PAIR
+from tgs.kernels.bin_cpu import KEYS, SPARE_KEYS, SPLAT_OF_PAIR
 from tgs.kernels.blend import along_column, blend, blend_backward
 from tgs.kernels.conventions import TILE
 from tgs.kernels.lanes import BLOCK, fold, fold_lanes, transposed
@@ -25,15 +26,7 @@ from tgs.kernels.runtime import (
     Values,
     ti,
 )
-from tgs.kernels.splat import (
-    FEATURES,
-    MOMENTS,
-    Shape,
-    cells,
-    half_extent,
-    read_shape,
-    vertical_range,
-)
+from tgs.kernels.splat import FEATURES, MOMENTS, Shape, cell_bounds, read_shape, vertical_range
 from tgs.kernels.tiles import LENGTH, LISTS, START
 from tgs.kernels.view import BACKGROUND, OVERFLOW, PAIRS, SIZE, SPLATS
 
@@ -41,7 +34,9 @@ SIDE = TILE // BLOCK  # blocks along a tile; they are numbered down each column
 BLOCKS = SIDE * SIDE
 LANE_X = [lane % BLOCK + 0.5 for lane in range(LANES)]
 LANE_Y = [lane // BLOCK + 0.5 for lane in range(LANES)]
-CHECK_EVERY = 32  # splats between tests of whether every pixel has stopped
+COLUMN_X = [float(lane % SIDE * BLOCK) for lane in range(LANES)]
+BATCH = 64  # splats between tests of which blocks have stopped
+MASKS_LOW, MASKS_HIGH = KEYS, SPARE_KEYS  # rows of the array of pairs that sorting has left free
 
 # A block's state is its transmittance, then a vector for each plane of the image or its gradient,
 # then, going backward, what lies behind.
@@ -50,53 +45,92 @@ EXTRA_STATE = 4  # vectors beside the features
 
 
 @ti.func
-def open_tile(state: LanesArray, view: Array, tile: Int, left: Int, top: Int) -> None:
+def pixels_of(block: Int) -> Values:
+    """The centres of a block's pixels, from its tile's corner."""
+    x, y = ti.cast((block >> 3) * BLOCK, ti.f32), ti.cast((block & 7) * BLOCK, ti.f32)
+    return Lanes(LANE_X) + x, Lanes(LANE_Y) + y
+
+
+@ti.func
+def open_tile(state: LanesArray, view: Array, first: Int, left: Int, top: Int) -> None:
     """Pixels beyond the image's edge start as stopped."""
-    for index in range(BLOCKS):
-        x = Lanes(LANE_X) + ti.cast(left + (index >> 3) * BLOCK, ti.f32)
-        y = Lanes(LANE_Y) + ti.cast(top + (index & 7) * BLOCK, ti.f32)
-        room = ti.min(view[SIZE] - x, view[SIZE + 1] - y)
-        state[tile * BLOCKS + index, TRANSMITTANCE] = ti.select(room > 0, Lanes(1.0), Lanes(0.0))
+    for block in range(BLOCKS):
+        x, y = pixels_of(block)
+        room = ti.min(view[SIZE] - left - x, view[SIZE + 1] - top - y)
+        state[first + block, TRANSMITTANCE] = ti.select(room > 0, Lanes(1.0), Lanes(0.0))
 
 
 @ti.func
-def has_stopped(state: LanesArray, tile: Int) -> Int:
-    most = Lanes(0.0)
-    for index in range(BLOCKS):
-        most = ti.max(most, state[tile * BLOCKS + index, TRANSMITTANCE])
-    return most.max() == 0
+def open_blocks(state: LanesArray, first: Int) -> Value:
+    """The mask of the blocks in which some pixel has not stopped."""
+    mask = ti.u64(0)
+    for group in range(BLOCKS // LANES):
+        blocks = [state[first + group * LANES + i, TRANSMITTANCE] for i in ti.static(range(LANES))]
+        totals, bits = fold(blocks, fold_lanes), 0
+        for i in ti.static(range(LANES)):
+            bits |= ti.select(totals[i] > 0, 1 << i, 0)
+        mask |= ti.u64(bits) << ti.u64(group * LANES)
+    return mask
 
 
 @ti.func
-def shape_in_tile(splats: Array, splat: Int, left: Int, top: Int) -> Values:
-    """The shape relative to the tile's corner, and the columns of blocks that it covers."""
+def covered_blocks(s: Shape) -> Value:
+    """The mask of the blocks that the footprint touches. Each lane works on a column."""
+    top, bottom = vertical_range(s, Lanes(COLUMN_X) + 0.499, Lanes(COLUMN_X) + (BLOCK - 0.499))
+    first, stop = cell_bounds(top, bottom, BLOCK, SIDE)
+    stop, mask = ti.max(first, stop), ti.u64(0)
+    for i in ti.static(range(SIDE)):
+        rows = (1 << ti.cast(stop[i], ti.i32)) - (1 << ti.cast(first[i], ti.i32))
+        mask |= ti.u64(rows) << ti.u64(SIDE * i)
+    return mask
+
+
+@ti.func
+def lowest_bit(mask: Value) -> Int:
+    return ti.cast(ti.math.popcnt(~mask & (mask - ti.u64(1))), ti.i32)
+
+
+@ti.func
+def read_mask(pairs: Array, at: Int) -> Value:
+    return ti.u64(ti.u32(pairs[MASKS_LOW, at])) | ti.u64(pairs[MASKS_HIGH, at]) << ti.u64(32)
+
+
+@ti.func
+def listed_splat(splats: Array, pairs: Array, at: Int, left: Int, top: Int) -> Values:
+    """A list's splat, and its shape relative to the tile's corner."""
+    splat = pairs[SPLAT_OF_PAIR, pairs[LISTS, at]]
     s = read_shape(splats, splat)
     s.x, s.y = s.x - left, s.y - top
-    half_width, _ = half_extent(s)
-    first, stop = cells(s.x - half_width, s.x + half_width, BLOCK, SIDE)
-    return s, first, stop
+    return splat, s
 
 
 @ti.func
-def open_column(s: Shape, column: Int) -> Values:
-    """The rows of blocks that the shape covers in this column, and `along_column` of the first."""
-    x = ti.cast(column * BLOCK, ti.f32)
-    top, bottom = vertical_range(s, x + 0.499, x + (BLOCK - 0.499))
-    first, stop = cells(top, bottom, BLOCK, SIDE)
-    u, v, peak = along_column(s, Lanes(LANE_X) + x, Lanes(LANE_Y) + ti.cast(first * BLOCK, ti.f32))
-    return first, stop, u, v, peak
-
-
-@ti.func
-def strip_position(tile: Int, left: Int, top: Int, strip: Int) -> Values:
-    """Of a strip of four blocks side by side: its first block, and its row and vector in an image."""
+def strip_position(first: Int, left: Int, top: Int, strip: Int) -> Values:
+    """Of four blocks side by side: the first block, and their row and vector in an image."""
     half, row = strip >> 3, strip & 7
-    return tile * BLOCKS + half * BLOCK * SIDE + row, top + row * BLOCK, left // LANES + half
+    return first + half * BLOCK * SIDE + row, top + row * BLOCK, left // LANES + half
 
 
 @ti.func
 def backdrop(view: Array, plane: Int) -> Float:
     return ti.select(plane < 3, view[BACKGROUND + ti.min(plane, 2)], 0.0)
+
+
+@ti.func
+def blend_splat(state: LanesArray, first: Int, s: Shape, values: Static, blocks: Value) -> None:
+    features = ti.static(len(values))
+    mask = blocks
+    while mask != 0:
+        block = lowest_bit(mask)
+        mask &= mask - ti.u64(1)
+        at = first + block
+        _, v, peak = along_column(s, *pixels_of(block))
+        sums = [state[at, PLANES + c] for c in ti.static(range(features + 1))]
+        _alpha, weight, left_over = blend(peak, v, state[at, TRANSMITTANCE])
+        state[at, TRANSMITTANCE] = left_over
+        for c in ti.static(range(features)):
+            state[at, PLANES + c] = sums[c] + weight * values[c]
+        state[at, PLANES + features] = sums[features] + weight
 
 
 @simd
@@ -113,40 +147,38 @@ def composite(
 ):
     ti.loop_config(block_dim=1)
     for tile in range(tiles.shape[0]):
-        left, top = tile % across * TILE, tile // across * TILE
-        open_tile(state, view, tile, left, top)
-        for index in range(BLOCKS):
+        first, left, top = tile * BLOCKS, tile % across * TILE, tile // across * TILE
+        open_tile(state, view, first, left, top)
+        for block in range(BLOCKS):
             for plane in ti.static(range(features + 1)):
-                state[tile * BLOCKS + index, PLANES + plane] = Lanes(0.0)
+                state[first + block, PLANES + plane] = Lanes(0.0)
 
-        for i in range(tiles[tile, LENGTH]):
-            if i & (CHECK_EVERY - 1) == CHECK_EVERY - 1:
-                if has_stopped(state, tile):
-                    break
-            splat = pairs[SPLAT_OF_PAIR, pairs[LISTS, tiles[tile, START] + i]]
-            s, first_column, stop_column = shape_in_tile(splats, splat, left, top)
-            values = [splats[splat, FEATURES + c] for c in ti.static(range(features))]
-            for column in range(first_column, stop_column):
-                first, stop, _, v, peak = open_column(s, column)
-                origin = tile * BLOCKS + column * SIDE
-                for at in range(origin + first, origin + stop):
-                    sums = [state[at, PLANES + c] for c in ti.static(range(features + 1))]
-                    _alpha, weight, left_over = blend(peak, v, state[at, TRANSMITTANCE])
-                    state[at, TRANSMITTANCE] = left_over
-                    for c in ti.static(range(features)):
-                        state[at, PLANES + c] = sums[c] + weight * values[c]
-                    state[at, PLANES + features] = sums[features] + weight
-                    v = v + BLOCK * s.q
+        start, end = tiles[tile, START], tiles[tile, START] + tiles[tile, LENGTH]
+        while start < end:
+            stop, is_open = ti.min(start + BATCH, end), open_blocks(state, first)
+            # A loop with no branch to mispredict, so that its reads from memory overlap.
+            for at in range(start, stop):
+                mask = ti.u64(0)
+                if is_open != 0:
+                    mask = is_open & covered_blocks(listed_splat(splats, pairs, at, left, top)[1])
+                pairs[MASKS_LOW, at], pairs[MASKS_HIGH, at] = ti.i32(mask), ti.i32(mask >> 32)
+            for at in range(start, stop):
+                if read_mask(pairs, at) != 0:
+                    splat, s = listed_splat(splats, pairs, at, left, top)
+                    values = [splats[splat, FEATURES + c] for c in ti.static(range(features))]
+                    blend_splat(state, first, s, values, read_mask(pairs, at))
+            start = stop
 
-        for strip, plane in ti.ndrange(BLOCKS // BLOCK, features + 1):
-            at, y, x = strip_position(tile, left, top, strip)
-            blocks = [
-                state[at + j * SIDE, PLANES + plane]
-                + (1 - state[at + j * SIDE, PLANES + features]) * backdrop(view, plane)
-                for j in ti.static(range(BLOCK))
-            ]
-            for j in ti.static(range(BLOCK)):
-                image[plane, y + j, x] = transposed(blocks, j)
+        for plane in range(features + 1):
+            for strip in range(BLOCKS // BLOCK):
+                at, y, x = strip_position(first, left, top, strip)
+                blocks = [
+                    state[at + j * SIDE, PLANES + plane]
+                    + (1 - state[at + j * SIDE, PLANES + features]) * backdrop(view, plane)
+                    for j in ti.static(range(BLOCK))
+                ]
+                for j in ti.static(range(BLOCK)):
+                    image[plane, y + j, x] = transposed(blocks, j)
 
 
 @ti.func
@@ -165,9 +197,8 @@ def read_gradient(
         for j in ti.static(range(BLOCK)):
             if plane == features + 2:
                 for c in range(features + 1):
-                    rows[j] = (
-                        rows[j] + (image[c, y + j, x] - backdrop(view, c)) * gradient[c, y + j, x]
-                    )
+                    drawn = image[c, y + j, x] - backdrop(view, c)
+                    rows[j] = rows[j] + drawn * gradient[c, y + j, x]
             else:
                 rows[j] = gradient[plane, y + j, x]
             if plane == features:  # more alpha hides the background
@@ -178,39 +209,36 @@ def read_gradient(
 
 
 @ti.func
-def sum_over_tile(
-    channels: Static, splats: Array, splat: Int, state: LanesArray, tile: Int, left: Int, top: Int
+def blend_splat_backward(
+    channels: Static, state: LanesArray, first: Int, s: Shape, values: Static, blocks: Value
 ) -> Lanes:
-    """Pass one splat backward over a tile. Lane i of the result is its i-th sum."""
+    """Lane i of the result is the splat's i-th sum over the tile."""
     features = ti.static(channels.features)
-    s, first_column, stop_column = shape_in_tile(splats, splat, left, top)
-    values = [splats[splat, FEATURES + c] for c in ti.static(range(features))]
+    mask = blocks
     sums = [Lanes(0.0) for _ in ti.static(range(channels.sums))]
-    for column in range(first_column, stop_column):
-        first, stop, u, v, peak = open_column(s, column)
-        origin = tile * BLOCKS + column * SIDE
-        total, total_v = Lanes(0.0), Lanes(0.0)
-        for at in range(origin + first, origin + stop):
-            alpha, weight, left_over = blend(peak, v, state[at, TRANSMITTANCE])
-            pull = state[at, PLANES + features]
-            for c in ti.static(range(features)):
-                pull = pull + state[at, PLANES + c] * values[c]
-                sums[MOMENTS + c] = sums[MOMENTS + c] + state[at, PLANES + c] * weight
-            push, behind = blend_backward(alpha, weight, pull, state[at, PLANES + features + 2])
-            total, total_v, sums[5] = total + push, total_v + push * v, sums[5] + push * v * v
-            if ti.static(channels.absolute):
-                for axis, d in ti.static(enumerate(centre_gradient(s, push * u, push * v))):
-                    index = ti.static(channels.absolute_sum + axis)
-                    sums[index] = sums[index] + ti.max(d, 0.0 - d)
-            if ti.static(channels.error):
-                index = ti.static(channels.error_sum)
-                sums[index] = sums[index] + weight * state[at, PLANES + features + 1]
-            state[at, TRANSMITTANCE], state[at, PLANES + features + 2] = left_over, behind
-            v = v + BLOCK * s.q
-        for index, term in ti.static(
-            enumerate([total, total * u, total_v, total * u * u, total_v * u])
-        ):
-            sums[index] = sums[index] + term
+    while mask != 0:
+        block = lowest_bit(mask)
+        mask &= mask - ti.u64(1)
+        at = first + block
+        u, v, peak = along_column(s, *pixels_of(block))
+        alpha, weight, left_over = blend(peak, v, state[at, TRANSMITTANCE])
+        pull = state[at, PLANES + features]
+        for c in ti.static(range(features)):
+            pull = pull + state[at, PLANES + c] * values[c]
+            sums[MOMENTS + c] = sums[MOMENTS + c] + state[at, PLANES + c] * weight
+        push, behind = blend_backward(alpha, weight, pull, state[at, PLANES + features + 2])
+        push_u, push_v = push * u, push * v
+        moments = [push, push_u, push_v, push_u * u, push_u * v, push_v * v]
+        for i in ti.static(range(MOMENTS)):
+            sums[i] = sums[i] + moments[i]
+        if ti.static(channels.absolute):
+            for axis, d in ti.static(enumerate(centre_gradient(s, push_u, push_v))):
+                index = ti.static(channels.absolute_sum + axis)
+                sums[index] = sums[index] + ti.max(d, 0.0 - d)
+        if ti.static(channels.error):
+            index = ti.static(channels.error_sum)
+            sums[index] = sums[index] + weight * state[at, PLANES + features + 1]
+        state[at, TRANSMITTANCE], state[at, PLANES + features + 2] = left_over, behind
     return fold(sums, fold_lanes)
 
 
@@ -230,22 +258,21 @@ def composite_backward(
     state: LanesArray,
     pair_sums: LanesArray,
 ):
+    features = ti.static(channels.features)
     ti.loop_config(block_dim=1)
     for tile in range(tiles.shape[0]):
-        left, top = tile % across * TILE, tile // across * TILE
-        open_tile(state, view, tile, left, top)
+        first, left, top = tile * BLOCKS, tile % across * TILE, tile // across * TILE
+        open_tile(state, view, first, left, top)
         for strip in range(BLOCKS // BLOCK):
-            where = strip_position(tile, left, top, strip)
-            read_gradient(channels.features, image, gradient, view, state, where)
-        stopped = False
-        for i in range(tiles[tile, LENGTH]):
-            if i & (CHECK_EVERY - 1) == CHECK_EVERY - 1 and not stopped:
-                stopped = has_stopped(state, tile)
-            pair, total = pairs[LISTS, tiles[tile, START] + i], Lanes(0.0)
-            if not stopped:
-                splat = pairs[SPLAT_OF_PAIR, pair]
-                total = sum_over_tile(channels, splats, splat, state, tile, left, top)
-            pair_sums[pair] = total
+            where = strip_position(first, left, top, strip)
+            read_gradient(features, image, gradient, view, state, where)
+        for at in range(tiles[tile, START], tiles[tile, START] + tiles[tile, LENGTH]):
+            mask, total = read_mask(pairs, at), Lanes(0.0)
+            if mask != 0:
+                splat, s = listed_splat(splats, pairs, at, left, top)
+                values = [splats[splat, FEATURES + c] for c in ti.static(range(features))]
+                total = blend_splat_backward(channels, state, first, s, values, mask)
+            pair_sums[pairs[LISTS, at]] = total
 
     ti.loop_config(block_dim=4096)
     for splat in range(counters[SPLATS]):

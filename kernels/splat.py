@@ -82,10 +82,20 @@ def half_extent(s: Shape) -> Values:
 
 
 @ti.func
+def clamp(x: Value, low: Value, high: Value) -> Value:
+    return ti.min(ti.max(x, low), high)
+
+
+@ti.func
+def cell_bounds(low: Value, high: Value, side: Static, count: Value) -> Values:
+    """Truncated, the range of `count` cells of `side` pixels with a centre in [low, high]."""
+    first, stop = (low + 0.499) * (1 / side), (high - 0.499) * (1 / side) + 1
+    return clamp(first, 0.0, 1.0 * count), clamp(stop, 0.0, 1.0 * count)
+
+
+@ti.func
 def cells(low: Float, high: Float, side: Static, count: Int) -> Values:
-    """The range of `count` cells, `side` pixels each, with a pixel's centre in [low, high]."""
-    first = ti.math.clamp((low + 0.499) * (1 / side), 0, count)
-    stop = ti.math.clamp((high - 0.499) * (1 / side) + 1, 0, count)
+    first, stop = cell_bounds(low, high, side, count)
     return ti.cast(first, ti.i32), ti.cast(stop, ti.i32)
 
 
@@ -99,13 +109,14 @@ def tile_box(s: Shape, across: Int, down: Int) -> Values:
 
 
 @ti.func
-def vertical_range(s: Shape, left: Float, right: Float) -> Values:
+def vertical_range(s: Shape, left: Value, right: Value) -> Values:
     """The footprint's least and greatest y between two x. The range is empty where it is absent."""
-    reach = squared_reach(s)
-    lowest_at = -s.p / s.r * ti.sqrt(reach / (s.r * s.r + s.p * s.p))
-    dx_top = ti.math.clamp(-lowest_at, left - s.x, right - s.x)
-    dx_bottom = ti.math.clamp(lowest_at, left - s.x, right - s.x)
-    room_top, room_bottom = reach - (s.r * dx_top) ** 2, reach - (s.r * dx_bottom) ** 2
-    top = s.y - (s.p * dx_top + ti.sqrt(ti.max(room_top, 0.0))) / s.q
-    bottom = s.y - (s.p * dx_bottom - ti.sqrt(ti.max(room_bottom, 0.0))) / s.q
+    reach, per_q = squared_reach(s), 1 / s.q
+    highest_at = s.p * ti.sqrt(reach / (s.r * s.r + s.p * s.p)) / s.r
+    dx_top = clamp(highest_at, left - s.x, right - s.x)
+    dx_bottom = clamp(-highest_at, left - s.x, right - s.x)
+    u_top, u_bottom = s.r * dx_top, s.r * dx_bottom
+    room_top, room_bottom = reach - u_top * u_top, reach - u_bottom * u_bottom
+    top = s.y - (s.p * dx_top + ti.sqrt(ti.max(room_top, 0.0))) * per_q
+    bottom = s.y - (s.p * dx_bottom - ti.sqrt(ti.max(room_bottom, 0.0))) * per_q
     return top, ti.select(ti.max(room_top, room_bottom) < 0, -1e9, bottom)

@@ -1,0 +1,80 @@
+"""What every kind of Gaussian must get right, given its float64 reference slice."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+import tgs
+from tests.reference import rasterizer
+from tests.scenes import assert_same_gradient, assert_same_image, camera_of
+from tgs.kernels.motion import RGB
+from tgs.models.gaussians import Clip
+from tgs.models.model import Model
+from tgs.models.options import MethodOptions
+from tgs.seeding.seeds import Points
+
+CLIP = Clip(frame_count=120, fps=30.0, extent=2.0)
+
+
+def random_points(count, seed=0, frames=CLIP.frame_count):
+    rng = np.random.default_rng(seed)
+    columns = (
+        rng.normal(0, [0.8, 0.6, 0.4], (count, 3)),
+        rng.random((count, 3)),
+        0.1 * rng.lognormal(0, 0.4, count),
+        rng.integers(0, frames, count),
+        rng.normal(0, 0.3, (count, 3)),
+    )
+    return Points(*(column.astype(np.float32) for column in columns))
+
+
+def random_group(kind, count=150, seed=0, options=None):
+    """Seeded, then disturbed in every field."""
+    group = kind.seeded(random_points(count, seed), CLIP, options or MethodOptions())
+    noise = torch.randn(group.rows.shape, generator=torch.Generator().manual_seed(seed))
+    group.rows += 0.12 * noise.to(group.rows.device)
+    group["opacity_logit"].add_(3.0)
+    return group
+
+
+def model_of(*groups):
+    cameras = {"cam": camera_of()}
+    return Model(groups[-1].name, list(groups), cameras, CLIP.frame_count, CLIP.fps)
+
+
+def exact_copy(group):
+    return replace(group, rows=group.rows.detach().cpu().double().contiguous().requires_grad_())
+
+
+def colors_of(group):
+    if group.degree == RGB:
+        return group["color"]
+    return torch.cat([group["color"], group["harmonics"]], 1).unflatten(1, (-1, 3))
+
+
+def draw_exactly(groups, slices, frame, camera):
+    time = frame / CLIP.fps
+    parts = [(*each(g, time, camera), colors_of(g)) for g, each in zip(groups, slices, strict=True)]
+    return rasterizer.draw(*(torch.cat(tensors) for tensors in zip(*parts, strict=True)), camera)
+
+
+def check_against_reference(groups, slices, frame):
+    """The image, and the gradient of every field of every group."""
+    model, camera, exact = model_of(*groups), camera_of(), [exact_copy(g) for g in groups]
+    parameters = list(model.parameters())
+    image, truth = model.render(camera, frame), draw_exactly(exact, slices, frame, camera)
+    assert truth.alpha.mean() > 0.05
+    assert_same_image(image.color, truth.color)
+    weights = torch.randn(truth.color.shape, generator=torch.Generator().manual_seed(1))
+    gradients = torch.autograd.grad((image.color.cpu() * weights).sum(), parameters)
+    (truth.color * weights).sum().backward()
+    for gradient, group in zip(gradients, exact, strict=True):
+        for name, columns in group.columns.items():
+            assert_same_gradient(gradient[:, columns], group.rows.grad[:, columns], name)
+
+
+def check_snapshot(group, frame):
+    model, camera = model_of(group), camera_of()
+    plain = tgs.rasterize(*model.snapshot(frame, camera), camera)
+    assert_same_image(plain.color, model.render(camera, frame).color, 1e-5)
