@@ -29,8 +29,8 @@ GB = 10**9
 _SPARE_BYTES = GB // 10
 """Left free on the disk."""
 _DECODING_BUDGET = 4 * GB
-_DECODER_BYTES_A_PIXEL = 24
-"""A video decoder keeps about a dozen frames, and their motion vectors."""
+_DECODER_BYTES_A_PIXEL = 16
+"""A video decoder keeps several frames, and their motion vectors. Measured on H.264."""
 
 
 class FrameCache:

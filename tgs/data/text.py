@@ -14,7 +14,7 @@ _MALFORMED = ValueError, TypeError, IndexError, AttributeError, OverflowError, R
 @contextmanager
 def parsing(path: Path, expected: str, *errors: type[Exception]) -> Iterator[None]:
     """Blame `path` for whatever the block cannot make sense of. `errors` are a library's own."""
-    malformed = (*_MALFORMED, *errors)
+    malformed: tuple[type[Exception], ...] = (*_MALFORMED, *errors)
     try:
         yield
     except KeyError as error:

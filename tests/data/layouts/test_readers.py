@@ -193,7 +193,7 @@ def test_colmap_binary_models_are_read_or_refused_when_cut(scene):
         path.unlink()
     assert_same_view(load(scene).train[1], 0, cams[1], 0)
     whole = (model / "images.bin").read_bytes()
-    (model / "images.bin").write_bytes(whole[:100])
+    (model / "points3D.bin").write_bytes(struct.pack("<QQ", 5, 1))
     with pytest.raises(TgsError, match="not a whole COLMAP model"):
         load(scene)
     (model / "images.bin").write_bytes(struct.pack("<Q", 2**40) + whole[8:])

@@ -2,6 +2,8 @@
 
 import copy
 import re
+import subprocess
+import sys
 import tempfile
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -25,6 +27,11 @@ from tgs.limits import MAX_CAMERAS, MAX_FRAMES, MAX_GAUSSIANS, check_count
 _VRU_CAMERAS, _VRU_TEST_CAMERA = 34, 17
 _STILL_RADIANS = np.radians(2)
 """Several registered pictures of a fixed camera differ by less."""
+_TRIAL = """
+import faulthandler, sys, pycolmap
+faulthandler.dump_traceback_later(float(sys.argv[1]), exit=True)
+pycolmap.Reconstruction(sys.argv[2])
+"""
 
 
 def read(folder: Path, calibration: Path, options: DataOptions) -> Dataset:
@@ -59,12 +66,21 @@ def _model(place: Path) -> Any:
     pycolmap = import_pycolmap(f"Reading {place}")
     with parsing(place, "a whole COLMAP model", RuntimeError, MemoryError):
         if (place / "images.bin").is_file():
+            _try_reading(place)
             return pycolmap.Reconstruction(place)
         with tempfile.TemporaryDirectory() as plain:  # COLMAP trips over a byte order mark.
             for path in place.glob("*.txt"):
                 # An image without points ends in an empty line, which editors drop.
                 Path(plain, path.name).write_text(read_text(path) + "\n\n", "utf-8")
             return pycolmap.Reconstruction(plain)
+
+
+def _try_reading(place: Path) -> None:
+    """COLMAP can read a cut binary file for ever, so a process with a time limit goes first."""
+    seconds = 3 + sum(path.stat().st_size for path in place.glob("*.bin")) / 20e6
+    command = [sys.executable, "-P", "-c", _TRIAL, str(seconds), str(place)]
+    if subprocess.run(command, capture_output=True).returncode:
+        raise TgsError(f"{place} is not a whole COLMAP model: a file is missing or truncated")
 
 
 def _path(image: Any) -> PurePosixPath:
