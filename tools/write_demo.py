@@ -6,7 +6,6 @@ python tools/write_demo.py --out demo --cameras 21 --frames 300 --size 2704 2028
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from tgs.data.demo.spec import parse_spec
 from tgs.data.demo.tracer import Tracer
 from tgs.errors import TgsError
 from tgs.formats.video import write_video
+from tgs.ranges import Backend
 from tgs.splatting.backend import init
 
 
@@ -30,7 +30,7 @@ class Options:
     cameras: int = 12
     frames: int = 90
     size: tuple[int, int] = (320, 240)
-    backend: Literal["auto", "cuda", "vulkan", "metal", "cpu"] = "auto"
+    backend: Backend = "auto"
 
 
 def pose_row(camera: Camera) -> np.ndarray:

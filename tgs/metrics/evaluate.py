@@ -17,10 +17,10 @@ from tgs.metrics import fidelity
 from tgs.metrics.fidelity import Image
 from tgs.metrics.masks import Masks, best_masks
 from tgs.overlap import overlapped
+from tgs.splatting.view import Color
 
 Draw = Callable[[Camera, float], torch.Tensor]
 """Gives float [H, W, 3] colours over the background. The next call may overwrite them."""
-Color = tuple[float, float, float]
 Metric = Callable[[torch.Tensor, torch.Tensor], Mapping[str, float]]
 """Named scores of a render against its truth, both [H, W, 3] in [0, 1]."""
 

@@ -8,11 +8,12 @@ import torch
 
 from tgs.console import say
 from tgs.data.capture import Capture
-from tgs.metrics.evaluate import Color, Draw, FrameScores, Pair, Scores, clamped, evaluate
+from tgs.metrics.evaluate import Draw, FrameScores, Pair, Scores, clamped, evaluate
 from tgs.metrics.mask_folder import folder_masks
 from tgs.metrics.masks import NO_MASKS, OPENCV_MASKS, Masks, best_masks
 from tgs.metrics.record import scored_tracks
 from tgs.metrics.weights import cached_weights
+from tgs.splatting.view import Color
 
 TRUNKS = ("alex", "vgg")
 _LABELS = {

@@ -35,6 +35,7 @@ class Rig:
         x, y, z = self._axes @ offsets.T
         self._azimuths, self._elevations = np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))
         self._radii = np.linalg.norm(offsets, axis=1)
+        self.distance = float(np.median(self._radii))
 
         ordered = np.sort(self._azimuths)
         gaps = np.diff(ordered, append=ordered[0] + 2 * np.pi)

@@ -41,8 +41,8 @@ class FinishedRun:
             raise TgsError(f"{self.file} has no camera to score: train with --test-cameras NAME")
         if capture.frame_count != self.model.frame_count:
             raise TgsError(
-                f"{options.data} gives {capture.frame_count} frames, but {self.file} was trained on "
-                f"{self.model.frame_count}. Keep the run's config.toml beside the model"
+                f"{options.data} gives {capture.frame_count} frames, but {self.file} was trained "
+                f"on {self.model.frame_count}. Keep the run's config.toml beside the model"
             )
         for track in scored_tracks(capture):
             if self.config and not self._knows(track):

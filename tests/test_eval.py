@@ -1,0 +1,96 @@
+import json
+from dataclasses import replace
+
+import imageio.v3 as iio
+import numpy as np
+import pytest
+
+from tests.playback.puppet import CONFIG, puppet, save_run
+from tgs.data.load import load_capture
+from tgs.errors import TgsError
+from tgs.eval import EvalOptions, main, score
+from tgs.metrics import perceptual, report
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr(report, "draw_figures", lambda *args: None)
+
+
+def test_eval_writes_the_record_and_the_figures(cpu, tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr(report, "cached_weights", lambda name: None)
+    run = save_run(tmp_path / "run")
+    (run / "metrics.json").write_text('{"train_seconds": 12.5}')
+    main(["--model", str(run), "--json", str(tmp_path / "scores.json")])
+    record = json.loads((tmp_path / "scores.json").read_text())
+
+    model, (track,) = puppet(), load_capture(CONFIG).test
+    renders = [model.render(track.cameras[0], i).color.clamp(0, 1).numpy() for i in range(8)]
+    psnrs = [
+        -10 * np.log10(np.mean((r - track.image(i) / 255) ** 2)) for i, r in enumerate(renders)
+    ]
+    assert [frame["psnr"] for frame in record["per_frame"]] == pytest.approx(psnrs, abs=1e-4)
+    assert record["psnr"] == pytest.approx(np.mean(psnrs), abs=1e-4)
+    assert (record["gaussians"], record["train_seconds"], record["lpips_vgg"]) == (426, 12.5, None)
+    assert record["model_bytes"] == (run / "model.safetensors").stat().st_size
+    assert record["protocol"] == {
+        "scene": "demo",
+        "split": "test",
+        "cameras": ["cam00"],
+        "frames": [0, 8],
+        "size": [64, 48],
+        "images": 8,
+        "masked_images": 8,
+        "masks": "exact",
+        "seed": 7,
+        "backend": "cpu",
+    }
+    printed = capsys.readouterr().out
+    assert f"{record['masked_ssim']:.4f}" in printed and "LPIPS was not computed" in printed
+    for name in ("scores.png", "sheet.png"):
+        assert iio.imread(run / "eval" / name).std() > 5
+
+
+def test_lpips_runs_when_asked_or_for_json_with_weights_at_hand(
+    cpu, tmp_path, monkeypatch, no_figures
+):
+    monkeypatch.setattr(report, "cached_weights", lambda name: name == "vgg")
+    monkeypatch.setattr(perceptual, "lpips_metric", lambda net, _: lambda *_: {f"lpips_{net}": 1})
+    run, file = save_run(tmp_path / "run"), tmp_path / "scores.json"
+
+    def computed(**flags):
+        record = score(EvalOptions(model=run, **flags))
+        return [net for net in report.TRUNKS if record[f"lpips_{net}"]]
+
+    assert computed() == computed(json=file, lpips=()) == []
+    assert (computed(json=file), computed(lpips=("alex",))) == (["vgg"], ["alex"])
+
+
+def test_validation_cameras_are_scored_unless_test_is_asked(cpu, tmp_path, no_figures):
+    run = save_run(tmp_path / "run", replace(CONFIG, val_cameras=("cam02",)))
+    val = score(EvalOptions(model=run, masks="opencv"))["protocol"]
+    test = score(EvalOptions(model=run, test=True, masks="none"))["protocol"]
+    assert (val["split"], val["cameras"], val["masks"]) == ("val", ["cam02"], "opencv-dis-flow")
+    assert (test["split"], test["cameras"], test["masked_images"]) == ("test", ["cam00"], 0)
+
+
+def test_a_lone_model_file_needs_its_data(cpu, tmp_path, no_figures):
+    run = save_run(tmp_path / "run")
+    expected = score(EvalOptions(model=run))["psnr"]
+    alone = (run / "model.safetensors").rename(tmp_path / "scene.safetensors")
+    with pytest.raises(TgsError, match="give --data"):
+        score(EvalOptions(model=alone))
+    assert score(EvalOptions(model=alone, data=CONFIG.data))["psnr"] == expected
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"data": "demo:cameras=4,frames=3,size=64x48"}, "gives 3 frames"),
+        ({"data": "demo:cameras=5,frames=8,size=64x48", "test_cameras": ("cam02",)}, "differs"),
+        ({"test_cameras": ()}, "no camera to score"),
+    ],
+)
+def test_the_wrong_data_is_refused(cpu, tmp_path, changes, message):
+    with pytest.raises(TgsError, match=message):
+        score(EvalOptions(model=save_run(tmp_path / "run", replace(CONFIG, **changes))))

@@ -1,0 +1,82 @@
+"""`tgs eval`: score a trained scene on its held-out cameras."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import tyro
+
+from tgs import cli
+from tgs.ranges import Backend
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalOptions:
+    """Score a trained scene on its held-out cameras, and draw the scores and the errors."""
+
+    model: Path
+    """A run folder or a model file."""
+    data: str | None = None
+    """The dataset. Default: the one that the run was trained on."""
+    json: Path | None = None
+    """Write all scores here, with those of each frame."""
+    lpips: tuple[Literal["alex", "vgg"], ...] | None = None
+    """Compute LPIPS with these networks, and download their weights if need be. Default: with
+    --json, those whose weights are already here."""
+    masks: str = "auto"
+    """Where moving pixels come from: auto (exact if known, else opencv), opencv, raft (downloads
+    its weights), none, or a folder of masks."""
+    test: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    """Score the test cameras even if the run has validation cameras."""
+    figures: Path | None = None
+    """Where scores.png and sheet.png go. Default: eval/ beside the model."""
+    backend: Backend = "auto"
+
+
+def score(options: EvalOptions) -> dict[str, Any]:
+    """Print the scores, write the files, and return the record."""
+    from tgs.console import say
+    from tgs.metrics import report
+    from tgs.metrics.record import build_record, write_record
+    from tgs.splatting.backend import init
+    from tgs.splatting.buffer import torch_device
+    from tgs.training.finished import FinishedRun
+
+    backend = init(options.backend)
+    run = FinishedRun(options.model)
+    model, capture = run.model, run.held_out_capture(options.data, options.test)
+    player = model.player()
+
+    def draw(camera: Any, frame: float) -> Any:
+        return player.render(camera, frame).color
+
+    trunks = report.trunks_at_hand() if options.lpips is None and options.json else options.lpips
+    scores = report.evaluate_fully(
+        draw, capture, model.background, options.masks, trunks or (), torch_device()
+    )
+    record = build_record(
+        scores,
+        capture,
+        gaussians=model.count,
+        model_bytes=run.file.stat().st_size,
+        train_seconds=run.train_seconds,
+        seed=run.config.seed if run.config else None,
+        backend=backend,
+    ) | report.details(scores)
+    print(report.table(record))
+    if options.json:
+        write_record(options.json, record)
+    figures = options.figures or run.file.parent / "eval"
+    report.draw_figures(figures, scores, draw, capture, model.background)
+    say(f"Figures are in {figures}")
+    return record
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    with cli.friendly_errors():
+        score(cli.parse(EvalOptions, "eval", args))
+
+
+if __name__ == "__main__":
+    main()

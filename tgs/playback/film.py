@@ -1,0 +1,130 @@
+"""From options to a video's images: which camera sees which moment in each of them."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from tgs.camera import Camera
+from tgs.data.split import find_camera
+from tgs.errors import TgsError
+from tgs.limits import MAX_FRAMES, check_count, check_image_size
+from tgs.models.model import Model
+from tgs.playback.false_color import depth_percentiles, depth_picture
+from tgs.playback.options import FilmOptions
+from tgs.playback.rig import Rig
+
+STILL_SECONDS = 4.0
+"""The length of a move through a scene of one frame."""
+_DEPTH_SAMPLES = 5
+
+
+@dataclass(frozen=True)
+class Film:
+    length: int
+    camera: Callable[[int], Camera]
+    """For each image of the video."""
+    frame: Callable[[int], float]
+    """The scene's time in each image."""
+
+
+def plan_film(model: Model, options: FilmOptions) -> Film:
+    start, stop = _checked_span(model, options)
+    once_through = (stop - start) / options.speed
+
+    def length_of(default: float) -> int:
+        length = default if options.seconds is None else options.seconds * model.fps
+        check_count(length, MAX_FRAMES, "frames", "the video")
+        return max(1, math.ceil(length - 1e-6))
+
+    def playing(index: int) -> float:
+        if options.freeze is not None:
+            return options.freeze
+        return min(start + index * options.speed % (stop - start), model.frame_count - 1)
+
+    if options.camera is not None:
+        name = find_camera(options.camera, list(model.cameras), "--camera")
+        camera = reframed(model.cameras[name], options.size)
+        return Film(length_of(once_through), lambda index: camera, playing)
+
+    rig = rig_of(model)
+    if options.path in (None, "spiral", "orbit"):
+        move = rig.orbit if options.path == "orbit" else rig.spiral
+        is_still = model.frame_count == 1
+        length = length_of(STILL_SECONDS * model.fps / options.speed if is_still else once_through)
+        return Film(length, lambda index: reframed(move(index / length), options.size), playing)
+
+    from tgs.playback.keyframes import KeyframePath  # SciPy is slow to import
+
+    file = Path(str(options.path))
+    if not file.is_file():
+        raise TgsError(f"--path {file}: expected spiral, orbit or a JSON file that exists")
+    path = KeyframePath.load(file)
+    size = options.size or (rig.lens.width, rig.lens.height)
+    length = length_of(path.seconds * model.fps / options.speed + 1)
+    last = max(length - 1, 1)
+
+    def keyed(index: int) -> float:
+        return min(max(path.at(index / last).frame or 0, 0), model.frame_count - 1)
+
+    follows_keys = path.sets_time and options.freeze is None and options.frames is None
+    frame = keyed if follows_keys else playing
+    return Film(length, lambda index: path.at(index / last).camera(*size), frame)
+
+
+def color_images(model: Model, film: Film) -> Iterator[np.ndarray]:
+    player = model.player()
+    for index in range(film.length):
+        yield player.rgb8(film.camera(index), film.frame(index))
+
+
+def depth_images(model: Model, film: Film) -> Iterator[np.ndarray]:
+    """One range of depths serves the whole video, so that its colours do not flicker."""
+    player, ranges = model.player(depth=True), []
+    for index in range(0, film.length, math.ceil(film.length / _DEPTH_SAMPLES)):
+        image = player.render(film.camera(index), film.frame(index))
+        ranges.append(depth_percentiles(image, 1, 99))
+    near, far = float(np.min(ranges)), float(np.max(ranges))
+    for index in range(film.length):
+        image = player.render(film.camera(index), film.frame(index))
+        yield depth_picture(image, near, far)
+
+
+def rig_of(model: Model) -> Rig:
+    def median_depth(camera: Camera) -> float:
+        image = model.player(depth=True).render(camera.resized(64, 64), 0)
+        return depth_percentiles(image, 50)[0]
+
+    return Rig(list(model.cameras.values()), median_depth)
+
+
+def reframed(camera: Camera, size: tuple[int, int] | None) -> Camera:
+    """The camera at another size. Another shape shows more or less at the sides, unstretched."""
+    if size is None:
+        return camera
+    width, height = size
+    scale = height / camera.height
+    if abs(camera.width * scale - width) <= 1:
+        return camera.resized(width, height)
+    tall = camera.resized(camera.width, height)
+    cx = width / 2 + (camera.cx - camera.width / 2) * scale
+    return replace(tall, width=width, fx=camera.fx * scale, cx=cx)
+
+
+def _checked_span(model: Model, options: FilmOptions) -> tuple[int, int]:
+    if options.camera is not None and options.path is not None:
+        raise TgsError("give --camera or --path, not both")
+    for flag, value in (("--speed", options.speed), ("--seconds", options.seconds)):
+        if value is not None and not 0 < value < math.inf:
+            raise TgsError(f"{flag} must be above 0, not {value:g}")
+    if options.size:
+        check_image_size(*options.size, "--size")
+    trained = f"the model has frames 0 to {model.frame_count - 1}"
+    if options.freeze is not None and not 0 <= options.freeze <= model.frame_count - 1:
+        raise TgsError(f"--freeze {options.freeze:g}: {trained}")
+    start, stop = options.frames or (0, model.frame_count)
+    if not 0 <= start < stop <= model.frame_count:
+        raise TgsError(f"--frames {start} {stop}: {trained}, and STOP is excluded")
+    return start, stop

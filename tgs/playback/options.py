@@ -1,0 +1,26 @@
+"""What to film. Light to import, so that `--help` is quick."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import tyro
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilmOptions:
+    camera: str | None = None
+    """Film from this camera of the dataset."""
+    path: str | None = None
+    """Or move along `spiral` (the default), `orbit`, or keyframes in FILE.json."""
+    frames: tuple[int, int] | None = None
+    """Play frames START to STOP, STOP excluded. They count from the first trained one."""
+    speed: float = 1.0
+    """0.25 is slow motion, four times as long."""
+    freeze: float | None = None
+    """Stop time at this frame while the camera moves."""
+    seconds: float | None = None
+    """The video's length; the scene repeats to fill it. Default: once through."""
+    size: tuple[int, int] | None = None
+    """Width and height. Another shape keeps the vertical field of view."""
+    depth: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    """Show depth instead of colour: red is near, blue far."""
