@@ -7,6 +7,7 @@ from tgs.kernels.table import load, store
 
 BETAS = (0.9, 0.999)
 EPSILON = 1e-15
+RUN = 6  # columns whose loads are in flight together
 
 
 @ti.func
@@ -30,9 +31,9 @@ def adam(
 
 @ti.func
 def apply(
-    fused: Static, tables: Static, gaussian: Int, first: Static, gradient: Value, corrections: Vec2
+    fused: Static, tables: Static, gaussian: Int, first: Int, gradient: Value, corrections: Vec2
 ) -> None:
-    """Use the gradient of the columns from `first` on. All loads come first, to overlap."""
+    """Use the gradient of a few columns from `first` on. All loads come first, to overlap."""
     parameters, means, squares, rates = ti.static(tables)
     count = ti.static(gradient.n)
     if ti.static(fused):
@@ -45,3 +46,16 @@ def apply(
         store(squares, gaussian, first, square)
     else:
         store(means, gaussian, first, load(means, gaussian, first, count) + gradient)
+
+
+@ti.func
+def apply_all(
+    fused: Static, tables: Static, gaussian: Int, gradient: Value, corrections: Vec2
+) -> None:
+    """A real loop: unrolled, the columns' addresses alone would overflow a GPU's registers."""
+    whole = ti.static(gradient.n // RUN)
+    for run in range(whole):
+        part = ti.Vector([gradient[run * RUN + i] for i in ti.static(range(RUN))])
+        apply(fused, tables, gaussian, run * RUN, part, corrections)
+    if ti.static(gradient.n % RUN):
+        apply(fused, tables, gaussian, whole * RUN, gradient[whole * RUN :], corrections)

@@ -43,6 +43,11 @@ def basis(band: int, direction: Any) -> Any:
     )
 
 
+def all_functions(degree: int, direction: Any) -> Any:
+    bands = (entries(basis(band, direction)) for band in range(1, degree + 1))
+    return tensor([C0, *(function for band in bands for function in band)])
+
+
 def basis_backward(band: int, direction: Any, d_basis: Any) -> Any:
     """The gradient of the direction, up to a multiple of the direction itself."""
     x, y, z = entries(direction)

@@ -47,6 +47,13 @@ def project(view: View, g: Slice) -> Shape:
 
 
 @ti.func
+def ray_to(view: View, s: Shape, depth: Float) -> Vec3:
+    """From the camera to the mean that was projected, in world axes."""
+    slope = (Vec2(s.x, s.y) - view.principal) / view.focal
+    return view.rotation.inverse() @ (depth * Vec3(slope, 1.0))
+
+
+@ti.func
 def overlaps_image(view: View, s: Shape) -> Int:
     return (ti.abs(Vec2(s.x, s.y) - view.size / 2) < Vec2(*half_extent(s)) + view.size / 2).all()
 

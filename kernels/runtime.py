@@ -6,6 +6,7 @@ import os
 from typing import Any
 
 import platformdirs
+import torch
 
 os.environ["TI_SKIP_VERSION_CHECK"] = "ON"  # or Taichi reports to its makers' server
 os.environ["ENABLE_TAICHI_HEADER_PRINT"] = "False"
@@ -47,7 +48,10 @@ def start(backend: str, threads: int) -> None:
     """Start Taichi afresh on `backend`, or raise RuntimeError. Earlier device arrays die."""
     global _backend
     _backend = None
-    with contextlib.redirect_stdout(io.StringIO()):
+    # Taichi's threads inherit this. Some processors are very slow on Adam's tiniest moments.
+    torch.set_flush_denormal(True)
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.ExitStack() as afterwards:
+        afterwards.callback(torch.set_flush_denormal, False)
         ti.init(
             arch=getattr(ti, backend),
             enable_fallback=False,

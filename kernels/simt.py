@@ -12,7 +12,8 @@ WARP = 32
 warp, subgroup, block = ti.simt.warp, ti.simt.subgroup, ti.simt.block
 
 
-def _everyone() -> Any:
+@ti.func
+def _everyone() -> Value:
     return ti.u32(0xFFFFFFFF)
 
 

@@ -23,7 +23,7 @@ Statistics: Any = ti.types.struct(
     steps=Float,  # Adam's count. It outlives a densification.
 )
 COLUMNS = len(Statistics.members)
-WEIGHT = list(Statistics.members).index("weight")
+WEIGHT, ADAM_STEPS = map(list(Statistics.members).index, ("weight", "steps"))
 
 
 @ti.func

@@ -18,15 +18,23 @@ def row_count(table: Any) -> Any:
     return table.shape[0 if on_cpu() else 1]
 
 
-@ti.func
-def load(table: Array, row: Int, first: Static, count: Static) -> Value:
-    return ti.Vector([table[cell(row, first + i)] for i in ti.static(range(count))])
+def _cells(table: Any, row: Any, first: Any, count: int) -> list[tuple[Any, Any]]:
+    if not on_cpu():
+        return [(first + i, row) for i in range(count)]
+    # Shown that the sums cannot overflow, LLVM folds them into the loads' and stores' addresses.
+    (start,) = entries(tensor([ti.min(ti.max(row * table.shape[1] + first, 0), 2**31 - 2**12)]))
+    return [(0, start + i) for i in range(count)]
 
 
 @ti.func
-def store(table: Array, row: Int, first: Static, values: Value) -> None:
-    for i in ti.static(range(values.n)):
-        table[cell(row, first + i)] = values[i]
+def load(table: Array, row: Int, first: Value, count: Static) -> Value:
+    return ti.Vector([table[at] for at in ti.static(_cells(table, row, first, count))])
+
+
+@ti.func
+def store(table: Array, row: Int, first: Value, values: Value) -> None:
+    for i, at in ti.static(enumerate(_cells(table, row, first, values.n))):
+        table[at] = values[i]
 
 
 def field_sizes(struct: Any) -> dict[str, int]:

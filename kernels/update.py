@@ -1,30 +1,35 @@
-"""Backward through shading, projection and the slice, then Adam: a thread for each live splat.
+"""From a splat's sums to its Gaussian's parameters: a thread for each live splat.
 
-A splat that reached no pixel, being off screen or hidden, takes no step.
+One loop goes backward through shading, and a second through projection and the slice. Apart, each
+fits in a GPU's registers. A splat that reached no pixel, being off screen or hidden, takes no step.
 """
 
-from typing import Any
-
-from tgs.kernels.adam import apply, bias_corrections
+from tgs.kernels.adam import apply, apply_all, bias_corrections
 from tgs.kernels.cull import THREADS, gaussian_in, slot_stop
 from tgs.kernels.geometry import is_finite, sigmoid, unit, unit_backward
-from tgs.kernels.harmonics import C0, basis, basis_backward, load_band
+from tgs.kernels.harmonics import C0, all_functions, basis_backward
 from tgs.kernels.motion import RGB, Slice, SliceGradient, read_constants, read_row
-from tgs.kernels.projection import normal_backward, normal_picker, project_backward
-from tgs.kernels.runtime import Array, Int, Static, Value, Vec2, Vec3, entries, tensor, ti
-from tgs.kernels.splat import HIDDEN, MOMENTS, read_features, read_shape
-from tgs.kernels.statistics import accumulate, read_statistics, write_statistics
-from tgs.kernels.table import flatten, store
+from tgs.kernels.projection import normal_backward, normal_picker, project_backward, ray_to
+from tgs.kernels.runtime import Array, Int, Static, Value, Vec2, Vec3, ti
+from tgs.kernels.splat import DEPTH, HIDDEN, LOG_OPACITY, MOMENTS, read_features, read_shape
+from tgs.kernels.statistics import ADAM_STEPS, accumulate, read_statistics, write_statistics
+from tgs.kernels.table import cell, flatten, load, store
 from tgs.kernels.view import OVERFLOW, View, read_view
 
-CHUNK = 13  # columns whose loads are in flight together
-
-# Weights of Σ opacity·stopgrad(fade) and of Σ smallest scale, over the splats that are drawn.
-OPACITY_PENALTY, FLATNESS_PENALTY = range(2)
+# Weights of Σ opacity·stopgrad(fade), Σ smallest scale and Σ brevity, over the splats drawn.
+OPACITY_PENALTY, FLATNESS_PENALTY, BREVITY_PENALTY = PENALTIES = range(3)
 
 
-def _outer(functions: Any, d_color: Any) -> Any:
-    return tensor([function * d for function in entries(functions) for d in entries(d_color)])
+@ti.func
+def read_sums(splat_sums: Array, splat: Int, count: Static) -> Value:
+    return ti.Vector([splat_sums[splat, i] for i in ti.static(range(count))])
+
+
+@ti.func
+def was_reached(sums: Value) -> Int:
+    """Whether any pixel gave the splat a gradient. The colour's sums may have been replaced."""
+    size = ti.abs(sums[0 : MOMENTS + 3]).sum()
+    return (size > 0) & is_finite(size)
 
 
 @ti.func
@@ -40,37 +45,43 @@ def shade_backward(
     corrections: Vec2,
 ) -> Vec3:
     """Use the gradient of each band of colour, and return that of the ray from the camera."""
-    apply(
-        fused, tables, gaussian, first, d_color * ti.static(1 if degree == RGB else C0), corrections
-    )
     direction, d_direction = unit(ray), Vec3(0.0)
-    for band in ti.static(range(1, degree + 1)):
-        if band <= view.degree:
-            d_basis = load_band(tables[0], gaussian, first, band) @ d_color
-            d_direction += basis_backward(band, direction, d_basis)
-            d_band = _outer(basis(band, direction), d_color)
-            apply(fused, tables, gaussian, first + 3 * band * band, d_band, corrections)
+    if ti.static(degree <= 0):
+        apply(
+            fused,
+            tables,
+            gaussian,
+            first,
+            d_color * ti.static(C0 if degree == 0 else 1),
+            corrections,
+        )
+    else:
+        functions = all_functions(degree, direction)
+        d_functions = ti.Vector.zero(ti.f32, functions.n)
+        for k in range(ti.min(ti.cast(view.degree, ti.i32) + 1, degree + 1) ** 2):
+            d_functions[k] = load(tables[0], gaussian, first + 3 * k, 3).dot(d_color)
+            apply(fused, tables, gaussian, first + 3 * k, functions[k] * d_color, corrections)
+        for band in ti.static(range(1, degree + 1)):
+            d_direction += basis_backward(band, direction, d_functions[band**2 : (band + 1) ** 2])
     return unit_backward(ray, d_direction)
 
 
 @ti.func
-def row_gradient(
-    motion: Static,
-    row: Value,
-    settings: Value,
-    view: View,
-    g: Slice,
-    d_slice: SliceGradient,
-    penalties: Array,
-) -> Value:
-    d = d_slice
+def slice_gradient(
+    channels: Static, view: View, g: Slice, shape: Value, sums: Value, penalties: Array
+) -> SliceGradient:
+    """`sums` has the gradient of the ray in place of the colour's."""
+    d_depth = 0.0
+    if ti.static(channels.features > 3):
+        d_depth = sums[MOMENTS + 3]
+    d = project_backward(view, g, shape, sums, d_depth)
+    d.mean += sums[MOMENTS : MOMENTS + 3]
+    if ti.static(channels.normals):
+        d.axes += normal_backward(view, g, sums[MOMENTS + 4 : MOMENTS + 7])
     if penalties[FLATNESS_PENALTY] != 0:
         picker = normal_picker(view, g)
         d.axes += penalties[FLATNESS_PENALTY] * unit(g.axes @ picker).outer_product(picker)
-    d_row = motion.backward(row, settings, view, d)
-    if ti.static("opacity_logit" in motion.fields):
-        d_row.opacity_logit += penalties[OPACITY_PENALTY] * g.opacity * sigmoid(-row.opacity_logit)
-    return flatten(motion.row, d_row)
+    return d
 
 
 @ti.kernel
@@ -98,39 +109,56 @@ def update_cloud(
     """Unless `fused`, the gradient is added to `means`, and `squares` and `rates` are unused."""
     tables = ti.static((parameters, means, squares, rates))
     stop = ti.select(counters[OVERFLOW] > 0, first, slot_stop(motion, parameters, counters, first))
+
     ti.loop_config(block_dim=THREADS)
     for splat in range(first, stop):
-        shape = read_shape(splats, splat)
-        sums = ti.Vector([splat_sums[splat, i] for i in ti.static(range(channels.sums))])
-        size = ti.abs(sums).sum()
-        if shape.log_opacity > HIDDEN and is_finite(size):
+        sums = read_sums(splat_sums, splat, MOMENTS + 3)
+        if was_reached(sums):
+            view, d_color = read_view(view_floats), sums[MOMENTS : MOMENTS + 3]
+            gaussian = gaussian_in(motion, gaussian_from_splat, splat, first)
+            steps = statistics[cell(gaussian, ADAM_STEPS)] + 1
+            statistics[cell(gaussian, ADAM_STEPS)] = steps
+            if ti.static(degree != RGB):
+                d_color = ti.select(read_features(splats, splat, 3) > 0, d_color, 0.0)
+            ray = ray_to(view, read_shape(splats, splat), splats[splat, DEPTH])
+            d_ray = shade_backward(
+                fused,
+                tables,
+                gaussian,
+                motion.columns,
+                degree,
+                view,
+                ray,
+                d_color,
+                bias_corrections(steps),
+            )
+            for i in ti.static(range(3)):
+                splat_sums[splat, MOMENTS + i] = d_ray[i]
+
+    ti.loop_config(block_dim=THREADS)
+    for splat in range(first, stop):
+        sums = read_sums(splat_sums, splat, channels.sums)
+        if splats[splat, LOG_OPACITY] > HIDDEN and is_finite(ti.abs(sums).sum()):
             view, settings = read_view(view_floats), read_constants(motion, constants)
             gaussian = gaussian_in(motion, gaussian_from_splat, splat, first)
-            row = read_row(motion, parameters, gaussian)
+            row, shape = read_row(motion, parameters, gaussian), read_shape(splats, splat)
             g = motion.slice(row, settings, view)
             seen = read_statistics(statistics, gaussian)
-            seen = accumulate(channels, weighted, seen, view, g, shape, sums)
-            seen.steps += ti.select(size > 0, 1.0, 0.0)
-            write_statistics(statistics, gaussian, seen)
-            if size > 0:
-                corrections = bias_corrections(seen.steps)
-                d_depth, d_color = 0.0, sums[MOMENTS : MOMENTS + 3]
-                if ti.static(channels.features > 3):
-                    d_depth = sums[MOMENTS + 3]
-                if ti.static(degree != RGB):
-                    d_color = ti.select(read_features(splats, splat, 3) > 0, d_color, 0.0)
-                d = project_backward(view, g, shape, sums, d_depth)
-                if ti.static(channels.normals):
-                    d.axes += normal_backward(view, g, sums[MOMENTS + 4 : MOMENTS + 7])
-                ray = g.mean - view.position
-                d.mean += shade_backward(
-                    fused, tables, gaussian, motion.columns, degree, view, ray, d_color, corrections
-                )
-                gradient = row_gradient(motion, row, settings, view, g, d, penalties)
+            write_statistics(
+                statistics, gaussian, accumulate(channels, weighted, seen, view, g, shape, sums)
+            )
+            if was_reached(sums):
+                d_slice = slice_gradient(channels, view, g, shape, sums, penalties)
+                d_row = motion.backward(row, settings, view, d_slice)
+                if ti.static("opacity_logit" in motion.fields):
+                    slope = g.opacity * sigmoid(-row.opacity_logit)
+                    d_row.opacity_logit += penalties[OPACITY_PENALTY] * slope
+                gradient, corrections = flatten(motion.row, d_row), bias_corrections(seen.steps)
+                if ti.static(motion.brevity_backward):
+                    d_brevity = motion.brevity_backward(row, settings)
+                    gradient += penalties[BREVITY_PENALTY] * flatten(motion.row, d_brevity)
                 if is_finite(gradient.sum()):
-                    for at in ti.static(range(0, motion.columns, CHUNK)):
-                        chunk = gradient[at : ti.static(min(at + CHUNK, motion.columns))]
-                        apply(fused, tables, gaussian, at, chunk, corrections)
+                    apply_all(fused, tables, gaussian, gradient, corrections)
                 if ti.static(fused and motion.fades):
                     row = read_row(motion, parameters, gaussian)
                     store(spans, gaussian, 0, motion.lifespan(row, settings))

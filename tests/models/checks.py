@@ -9,6 +9,7 @@ import tgs
 from tests.reference import rasterizer
 from tests.scenes import assert_same_gradient, assert_same_image, camera_of
 from tgs.kernels.motion import RGB
+from tgs.kernels.view import SPLATS
 from tgs.models.gaussians import Clip
 from tgs.models.model import Model
 from tgs.models.options import MethodOptions
@@ -78,3 +79,21 @@ def check_snapshot(group, frame):
     model, camera = model_of(group), camera_of()
     plain = tgs.rasterize(*model.snapshot(frame, camera), camera)
     assert_same_image(plain.color, model.render(camera, frame).color, 1e-5)
+
+
+def check_culling(group, exact_slice, frame):
+    """The kernels keep the Gaussians that can be seen at that time, and hardly any others."""
+    player = model_of(group).player()
+    player.draw(camera_of(), frame)
+    opacities = exact_slice(exact_copy(group), frame / CLIP.fps, camera_of())[2]
+    live, seen = player.pipeline.read_counters()[SPLATS], (opacities >= 1 / 255).sum()
+    assert len(group) / 20 < seen <= live <= (opacities >= 0.95 / 255).sum() < len(group) / 2
+
+
+def check_first_velocity(kind, exact_slice, options):
+    points = random_points(20)
+    points.frames[:] = CLIP.fps
+    group = exact_copy(kind.seeded(points, CLIP, options))
+    before, after = (exact_slice(group, 1 + step, camera_of())[0] for step in (-1e-4, 1e-4))
+    velocities = torch.from_numpy(points.velocities)
+    assert torch.allclose((after - before).float() / 2e-4, velocities, atol=1e-4)

@@ -64,6 +64,4 @@ def _vary(group: Gaussians, generator: torch.Generator) -> None:
 
     group["opacity_logit"].copy_(noise("opacity_logit").clamp(-math.e, math.e))
     group["harmonics"].copy_(0.05 * noise("harmonics"))
-    group["log_scale"].add_(0.3 * noise("log_scale"))
-    if "quat" in group.columns:
-        group["quat"].copy_(noise("quat"))
+    group.vary_shapes(generator)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -72,6 +72,11 @@ class Gaussians:
         return cls.seeded(join([shared_out, seeds.moving]), clip, options)
 
     @classmethod
+    def implied_settings(cls, options: MethodOptions) -> dict[str, dict[str, Any]]:
+        """Settings of training, by section, that one of the method's own switches stands for."""
+        return {}
+
+    @classmethod
     def field_sizes(cls, degree: int) -> dict[str, int]:
         return cls.motion.fields | {"color": 3, "harmonics": color_columns(degree) - 3}
 
@@ -123,6 +128,15 @@ class Gaussians:
         """Set each fade so that the Gaussian vanishes this long before and after its moment."""
         raise NotImplementedError
 
+    def vary_shapes(self, generator: torch.Generator) -> None:
+        """Stretch and turn round seeds at random, so that they are shaped like trained ones."""
+        self["log_scale"].add_(0.3 * self.noise(3, generator))
+        self["quat"].copy_(self.noise(4, generator))
+
+    def noise(self, size: int, generator: torch.Generator) -> torch.Tensor:
+        """[N, size] from the standard normal distribution."""
+        return torch.randn(len(self), size, generator=generator, device=self.rows.device)
+
     def fade_reach(self) -> torch.Tensor:
         """[N, 1] the x at which opacity·exp(−x²) becomes too faint to draw."""
         return (self.opacities()[:, None] / MIN_ALPHA).log().sqrt()
@@ -140,8 +154,8 @@ class Gaussians:
         return torch.zeros(len(self), dtype=torch.bool, device=self.rows.device)
 
     def become_children(self, clip: Clip, generator: torch.Generator) -> None:
-        """Turn each row, in place, into a smaller Gaussian drawn from itself."""
-        noise = torch.randn(len(self), 3, generator=generator, device=self.rows.device)
+        """Turn each row, in place, into a smaller Gaussian drawn from itself. Twins are adjacent."""
+        noise = self.noise(3, generator)
         self["position"].add_(rotate(self["quat"], noise * self["log_scale"].exp()))
         self["log_scale"].sub_(math.log(SPLIT_SHRINK))
 
@@ -164,6 +178,12 @@ def logit(probability: float) -> float:
 
 def column(values: np.ndarray) -> torch.Tensor:
     return torch.from_numpy(values)[:, None]
+
+
+def spread_over(points: Points, clip: Clip) -> Points:
+    """The same points, each at a random time."""
+    frames = np.random.default_rng(0).uniform(0, clip.frame_count - 1, len(points))
+    return replace(points, frames=frames.astype(np.float32))
 
 
 def starting_fields(points: Points, start: StartOptions, degree: int) -> dict[str, torch.Tensor]:

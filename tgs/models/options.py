@@ -37,10 +37,55 @@ class TadOptions:
     """In warped periods."""
 
 
-Method = Literal["tad"]
+@dataclass(frozen=True)
+class SharpTimeOptions:
+    """SharpTimeGS. Each switch is an arm of its ablation."""
+
+    representation: Switch = True
+    """A long life slows the motion, and the fade has a flat top. False: FreeTimeGS's Gaussians."""
+    radius: Switch = True
+    """The flat top."""
+    densification: Switch = True
+    """AbsGS, then replacement at a fixed count. False: plain cloning and splitting."""
+    initialization: Switch = True
+    """Measured velocities, and a long-lived background. False: all start still and alike."""
+    width_frames: Positive = 3.0
+    """σₜ: the first width of the fade of what moves."""
+
+
+@dataclass(frozen=True)
+class SevenOptions:
+    """7DGS."""
+
+    refinement: Switch = True
+    """Small networks correct each Gaussian at each time."""
+    period_frames: Amount = 0.0
+    """The unit of time, of rates too. 0: the clip's length."""
+    width_frames: Amount = 0.0
+    """√Σₜ at first. 0: the published 0.316 of the clip."""
+    time_lambda: Probability = 0.5
+    """λₜ at first: how strongly a Gaussian fades away from its time."""
+    direction_lambda: Probability = 0.5
+    """λ_d at first: the same, away from its direction."""
+
+
+@dataclass(frozen=True)
+class StgOptions:
+    """Spacetime Gaussians."""
+
+    period_frames: Amount = 0.0
+    """The unit of time, of rates too. 0: the clip's length."""
+    width_frames: Positive = 25.0
+    """The fade's first width."""
+
+
+Method = Literal["tad", "sharptime", "7dgs", "stg"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class MethodOptions:
     start: StartOptions = field(default_factory=StartOptions)
     tad: TadOptions = field(default_factory=TadOptions)
+    sharptime: SharpTimeOptions = field(default_factory=SharpTimeOptions)
+    seven: SevenOptions = field(default_factory=SevenOptions)
+    stg: StgOptions = field(default_factory=StgOptions)

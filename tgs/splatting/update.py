@@ -4,7 +4,7 @@ import torch
 
 from tgs.kernels import statistics
 from tgs.kernels.launch import Launch
-from tgs.kernels.update import update_cloud
+from tgs.kernels.update import PENALTIES, update_cloud
 from tgs.splatting.buffer import Buffer
 from tgs.splatting.cloud import Cloud
 from tgs.splatting.pipeline import Pipeline
@@ -27,7 +27,7 @@ class Update:
     ) -> None:
         self.statistics = sums or Table.zeros(cloud.count, statistics.COLUMNS)
         self.rates = Buffer.zeros(cloud.columns)
-        self.penalties = Buffer.zeros(2)
+        self.penalties = Buffer.zeros(len(PENALTIES))
         fused = moments is not None
         if moments is None:
             self.gradient = Table.zeros(cloud.count, cloud.columns)

@@ -54,6 +54,8 @@ class LossOptions:
     opacity_start: Whole = 0
     flatness: Amount = 0.0
     """The weight of their mean smallest scale, as a share of the scene's extent."""
+    lifespan: Amount = 0.0
+    """The weight of their mean 1/lifespan, in seconds, where the method defines one (sharptime)."""
     color_correction: Amount = 1e-3
     """The rate at which each training camera learns a gain and an offset. 0: none."""
     random_background: Switch = True

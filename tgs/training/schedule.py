@@ -45,10 +45,10 @@ class Schedule:
         return torch.tensor(rates)
 
     def penalties(self, step: int, count: int) -> torch.Tensor:
-        """The weights of opacity and of the smallest scale, for each of `count` Gaussians."""
+        """The weights of opacity, the smallest scale and brevity, for each of `count` Gaussians."""
         loss = self.recipe.loss
         opacity = loss.opacity * self.has_reached(loss.opacity_start, step)
-        return torch.tensor([opacity, loss.flatness / self.clip.extent]) / count
+        return torch.tensor([opacity, loss.flatness / self.clip.extent, loss.lifespan]) / count
 
     def exposure_rate(self, step: int) -> float:
         return self.recipe.loss.color_correction * 10 ** -self.progress(step)

@@ -14,6 +14,7 @@ from tgs.data.capture import Capture
 from tgs.errors import TgsError
 from tgs.kernels import view as counter
 from tgs.models.gaussians import Clip
+from tgs.models.kinds import KINDS
 from tgs.models.model import Model
 from tgs.splatting.buffer import torch_device
 from tgs.splatting.view import View
@@ -36,11 +37,17 @@ def clip_of(capture: Capture, near: float) -> Clip:
     return Clip(capture.frame_count, capture.fps, max(capture.extent, near / 2))
 
 
+def with_implied_settings(recipe: Recipe) -> Recipe:
+    sections = KINDS[recipe.method].implied_settings(recipe)
+    return replace(recipe, **{k: replace(getattr(recipe, k), **v) for k, v in sections.items()})
+
+
 class Trainer:
     def __init__(
         self, model: Model, capture: Capture, recipe: Recipe, learners: list[Learner] | None = None
     ) -> None:
         """It takes over the model's Gaussians. `learners` continues an earlier run."""
+        recipe = with_implied_settings(recipe)
         self.recipe, self.step, self.seconds = recipe, 0, 0.0
         self.loss = float("nan")
         """The mean over the last chunk."""
