@@ -66,7 +66,7 @@ def test_the_temporal_split_follows_the_covariance(cpu):
 def test_twins_of_a_temporal_split_part_along_their_motion(cpu):
     parent = correlated_group(1)
     parent["velocity"][:] = torch.tensor([3.0, 0, 0])
-    parent["log_scale"][:] = -20
+    parent["log_scale"][:], parent["log_width"][:] = -20, -0.5
     twins = parent.take(torch.tensor([0, 0]))
     twins.become_children(checks.CLIP, torch.Generator().manual_seed(0))
     gap = float(twins["centre"].diff(dim=0))
