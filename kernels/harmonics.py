@@ -20,27 +20,28 @@ def color_columns(degree: int) -> int:
     return 3 if degree == RGB else 3 * (degree + 1) ** 2
 
 
-def basis(band: int, direction: Any) -> Any:
-    """The band's functions at a unit vector."""
-    x, y, z = entries(direction)
+def band_functions(band: int, x: Any, y: Any, z: Any) -> list[Any]:
+    """The band's functions at a unit vector, given as a kernel's scalars or as tensors."""
     xx, yy, zz = x * x, y * y, z * z
     if band == 1:
-        return tensor([-C1 * y, C1 * z, -C1 * x])
+        return [-C1 * y, C1 * z, -C1 * x]
     if band == 2:
         a, b, c = C2
-        return tensor([a * x * y, -a * y * z, b * (3 * zz - 1), -a * x * z, c * (xx - yy)])
+        return [a * x * y, -a * y * z, b * (3 * zz - 1), -a * x * z, c * (xx - yy)]
     a, b, c, d = C3
-    return tensor(
-        [
-            -a * y * (3 * xx - yy),
-            b * x * y * z,
-            -c * y * (5 * zz - 1),
-            d * z * (5 * zz - 3),
-            -c * x * (5 * zz - 1),
-            b / 2 * z * (xx - yy),
-            -a * x * (xx - 3 * yy),
-        ]
-    )
+    return [
+        -a * y * (3 * xx - yy),
+        b * x * y * z,
+        -c * y * (5 * zz - 1),
+        d * z * (5 * zz - 3),
+        -c * x * (5 * zz - 1),
+        b / 2 * z * (xx - yy),
+        -a * x * (xx - 3 * yy),
+    ]
+
+
+def basis(band: int, direction: Any) -> Any:
+    return tensor(band_functions(band, *entries(direction)))
 
 
 def all_functions(degree: int, direction: Any) -> Any:

@@ -12,7 +12,7 @@ if (_checkout / "pyproject.toml").is_file():
 if TYPE_CHECKING:
     from tgs.camera import Camera
     from tgs.errors import TgsError
-    from tgs.models.file import load
+    from tgs.formats.load import load
     from tgs.models.model import Model
     from tgs.splatting.backend import init
     from tgs.splatting.canvas import Image
@@ -27,7 +27,7 @@ _MODULE_OF = {
     "Model": "tgs.models.model",
     "TgsError": "tgs.errors",
     "init": "tgs.splatting.backend",
-    "load": "tgs.models.file",
+    "load": "tgs.formats.load",
     "rasterize": "tgs.splatting.rasterize",
 }
 

@@ -25,16 +25,22 @@ _HEADER = "tgs"
 Tensors = dict[str, torch.Tensor]
 
 
-def load(path: str | Path) -> Model:
-    """Open a run folder or a model file."""
-    path = Path(path)
-    return read(path / FILE_NAME if path.is_dir() else path)[0]
-
-
 def save(
     model: Model, path: Path, extra: Mapping[str, torch.Tensor] = {}, notes: Any = None
 ) -> None:
     """A checkpoint is a model file with `extra` tensors and `notes`."""
+    header, tensors = taken_apart(model, extra)
+    with atomic(path) as scratch:
+        try:
+            save_file(tensors, scratch, {_HEADER: json.dumps(header | {"notes": notes})})
+        except SafetensorError as error:
+            raise TgsError(f"{path} could not be written: {error}") from error
+
+
+def taken_apart(
+    model: Model, extra: Mapping[str, torch.Tensor] = {}
+) -> tuple[dict[str, Any], Tensors]:
+    """The header, and copies of the tensors on the host. The compact file holds the same."""
     header = {
         "version": VERSION,
         "method": model.method,
@@ -44,7 +50,6 @@ def save(
         ],
         "cameras": {name: camera.to_dict() for name, camera in model.cameras.items()},
         **{name: getattr(model, name) for name in _PLAIN},
-        "notes": notes,
     }
     fields = {
         f"{group.name}.{name}": group[name] for group in model.groups for name in group.columns
@@ -53,11 +58,7 @@ def save(
         name: tensor.detach().clone(memory_format=torch.contiguous_format).cpu()
         for name, tensor in (fields | dict(extra)).items()
     }
-    with atomic(path) as scratch:
-        try:
-            save_file(tensors, scratch, {_HEADER: json.dumps(header)})
-        except SafetensorError as error:
-            raise TgsError(f"{path} could not be written: {error}") from error
+    return header, tensors
 
 
 _PLAIN = ("frame_count", "fps", "held_out", "background", "near")
@@ -70,17 +71,18 @@ def read(path: Path) -> tuple[Model, Tensors, Any]:
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})[_HEADER])
-            if header["version"] > VERSION:
-                raise TgsError(f"{path} has format version {header['version']}: upgrade tgs")
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        return _model_of(header, tensors, path), tensors, header["notes"]
+        return put_together(header, tensors, path), tensors, header["notes"]
     except (SafetensorError, KeyError, ValueError, TypeError) as error:
         raise TgsError(
             f"{path} is not a tgs model, or is damaged or cut short ({error})"
         ) from error
 
 
-def _model_of(header: dict[str, Any], tensors: Tensors, path: Path) -> Model:
+def put_together(header: dict[str, Any], tensors: Tensors, path: Path) -> Model:
+    """The inverse of `taken_apart`. It takes the model's own out of `tensors`."""
+    if header["version"] > VERSION:
+        raise TgsError(f"{path} has format version {header['version']}: upgrade tgs")
     init()
     return Model(
         method=header["method"],

@@ -11,8 +11,8 @@ from tgs.data.load import load_capture
 from tgs.data.options import DataOptions
 from tgs.data.text import parsing, read_json
 from tgs.errors import TgsError
+from tgs.formats.load import load
 from tgs.metrics.record import scored_tracks
-from tgs.models.file import load
 from tgs.training.run_folder import RunFolder
 
 

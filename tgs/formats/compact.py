@@ -1,0 +1,101 @@
+"""The compact file: a model's header and its quantized Gaussians, in one Zstandard frame.
+
+docs/export.md specifies the bytes.
+"""
+
+import json
+import struct
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+import zstandard
+from safetensors import SafetensorError
+
+from tgs.data.text import parsing
+from tgs.errors import TgsError
+from tgs.files import atomic
+from tgs.formats.quantize import Grid
+from tgs.limits import MAX_GAUSSIANS, check_count
+from tgs.models import file
+from tgs.models.model import Model
+
+MAGIC = b"TGSZ"
+VERSION = 1
+_START = struct.Struct("<4sI")
+_LEVEL = 15
+_MOST_BYTES = MAX_GAUSSIANS * 512
+
+
+def write_compact(model: Model, grids: Sequence[Mapping[str, Grid]], path: Path) -> None:
+    """`grids` has one for each field of each group. Fields with none are stored exactly."""
+    header, tensors = file.taken_apart(model)
+    for group, of_field in zip(model.groups, grids, strict=True):
+        for field, grid in of_field.items():
+            name = f"{group.name}.{field}"
+            parts = _packed(tensors.pop(name), grid)
+            tensors |= {f"{name}:{part}": tensor for part, tensor in parts.items()}
+    tensors["header"] = torch.frombuffer(bytearray(json.dumps(header).encode()), dtype=torch.uint8)
+    compressor = zstandard.ZstdCompressor(_LEVEL, write_checksum=True, threads=-1)
+    with atomic(path) as scratch:
+        frame = compressor.compress(safetensors.torch.save(tensors))
+        scratch.write_bytes(_START.pack(MAGIC, VERSION) + frame)
+
+
+def _packed(values: torch.Tensor, grid: Grid) -> file.Tensors:
+    """Like numbers lie together: byte by byte, then column by column, then level by level."""
+    levels = grid.levels.cpu()
+    codes = grid.codes(values.to(grid.steps.device)).int().cpu().numpy()
+    codes = np.ascontiguousarray(codes[_by_level(levels)].T)
+    changes = np.diff(codes, prepend=np.int32(0))
+    is_delta = _bits(changes) < _bits(codes)  # rows next to each other are Gaussians that are, too
+    codes[is_delta] = changes[is_delta]
+    folded = (codes << 1 ^ codes >> 31).view(np.uint32)  # 0, −1, 1, −2 … as 0, 1, 2, 3 …
+    shifts = range(0, max(int(folded.max()).bit_length(), 1), 8)
+    return {
+        "bytes": torch.from_numpy(np.stack([(folded >> s).astype(np.uint8) for s in shifts])),
+        "is_delta": torch.from_numpy(is_delta),
+        "levels": levels.clone(),
+        "offsets": grid.offsets.cpu(),
+        "steps": grid.steps.cpu(),
+    }
+
+
+def _unpacked(tensors: file.Tensors, name: str) -> torch.Tensor:
+    planes, is_delta = (tensors.pop(f"{name}:{part}").numpy() for part in ("bytes", "is_delta"))
+    grid = Grid(*(tensors.pop(f"{name}:{part}") for part in ("offsets", "steps", "levels")))
+    folded = planes[0].astype(np.uint32)
+    for index in range(1, len(planes)):
+        folded |= planes[index].astype(np.uint32) << 8 * index
+    codes = (folded >> 1 ^ -(folded & 1)).view(np.int32)
+    codes[is_delta] = codes[is_delta].cumsum(1, np.int32)
+    in_order = np.empty(codes.shape[::-1], np.float32)
+    in_order[_by_level(grid.levels)] = codes.T
+    return grid.values(torch.from_numpy(in_order))
+
+
+def _by_level(levels: torch.Tensor) -> np.ndarray:
+    return levels.numpy().argsort(kind="stable")
+
+
+def _bits(codes: np.ndarray) -> np.ndarray:
+    """[C] about what each column costs to store."""
+    return np.log2(np.abs(codes, dtype=np.float32) + 1).sum(1)
+
+
+def read_compact(path: Path) -> Model:
+    errors = (struct.error, zstandard.ZstdError, SafetensorError, RuntimeError)
+    with parsing(path, "a whole compact file; it is damaged or cut short", *errors):
+        content = path.read_bytes()
+        _, version = _START.unpack_from(content)
+        if version > VERSION:
+            raise TgsError(f"{path} has format version {version}: upgrade tgs")
+        frame = memoryview(content)[_START.size :]
+        check_count(zstandard.frame_content_size(frame), _MOST_BYTES, "bytes when unpacked", path)
+        tensors = safetensors.torch.load(zstandard.decompress(frame))
+        header = json.loads(tensors.pop("header").numpy().tobytes())
+        names = [key.removesuffix(":bytes") for key in tensors if key.endswith(":bytes")]
+        fields = {name: _unpacked(tensors, name) for name in names}
+        return file.put_together(header, tensors | fields, path)

@@ -1,0 +1,38 @@
+"""Opening a model in any format. A file's first bytes say which, whatever its name."""
+
+from pathlib import Path
+
+from tgs.errors import TgsError
+from tgs.formats import compact, ply, splatv
+from tgs.models import file
+from tgs.models.model import Model
+
+_MAGICS = {"ply": ply.MAGIC, "splatv": splatv.MAGIC, "compact": compact.MAGIC}
+
+
+def load(path: str | Path) -> Model:
+    """Open a run folder, a model file, a compact file or a static 3DGS .ply."""
+    path = Path(path)
+    if path.is_dir():
+        path /= file.FILE_NAME
+    found = format_of(path)
+    if found == "compact":
+        return compact.read_compact(path)
+    if found == "ply":
+        return ply.read_ply(path)
+    if found == "splatv":
+        raise TgsError(f"{path} is a .splatv file, which is for web players. Give its run instead")
+    if found is None and path.is_file():
+        cause = "is not" if path.stat().st_size else "is empty, and so not"
+        raise TgsError(f"{path} {cause} a tgs model, a compact file or a 3DGS .ply")
+    return file.read(path)[0]
+
+
+def format_of(path: Path) -> str | None:
+    """`model`, `compact`, `ply` or `splatv`. None for anything else, and if there is no file."""
+    if not path.is_file():
+        return None
+    with path.open("rb") as stream:
+        start = stream.read(10)
+    known = (name for name, magic in _MAGICS.items() if start.startswith(magic))
+    return "model" if start[8:] == b'{"' else next(known, None)

@@ -1,0 +1,152 @@
+"""3DGS's .ply: one moment of a scene, as every splat viewer reads it."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
+from plyfile import PlyData, PlyElement, PlyParseError
+
+from tgs.camera import Camera
+from tgs.console import say
+from tgs.data.text import parsing, read_json
+from tgs.errors import TgsError
+from tgs.files import atomic
+from tgs.formats.cameras import cameras_around, from_entry, usual_cameras
+from tgs.formats.still import Stills
+from tgs.kernels.conventions import MIN_ALPHA
+from tgs.kernels.harmonics import MAX_DEGREE, color_columns
+from tgs.limits import MAX_CAMERAS, MAX_GAUSSIANS, check_count
+from tgs.models.gaussians import Gaussians
+from tgs.models.model import Model
+from tgs.models.static import StaticGaussians
+from tgs.splatting.backend import init
+
+MAGIC = b"ply"
+VERSION = 1
+"""Of the comment that holds what the format has no place for."""
+_COMMENT = "tgs "
+_MOST_CAMERAS = 12
+_LONGEST_COMMENT = 7_000  # web viewers look for the header's end in the first 10 KB
+_FPS = 30.0
+
+
+def _properties(degree: int) -> dict[str, list[str]]:
+    """The properties of each of the static Gaussians' fields, in 3DGS's order."""
+
+    def numbered(prefix: str, count: int) -> list[str]:
+        return [f"{prefix}_{index}" for index in range(count)]
+
+    return {
+        "position": ["x", "y", "z"],
+        "color": numbered("f_dc", 3),
+        "harmonics": numbered("f_rest", color_columns(degree) - 3),
+        "opacity_logit": ["opacity"],
+        "log_scale": numbered("scale", 3),
+        "quat": numbered("rot", 4),
+    }
+
+
+def write_ply(model: Model, frame: float, path: Path) -> None:
+    """The Gaussians that can be seen at this frame, or else an unseen one: viewers need one."""
+    degree = max(0, *(group.degree for group in model.groups))
+    still = Stills(model).at(frame)
+    live = (still.opacities >= MIN_ALPHA).nonzero()[:, 0]
+    means, quats, scales, opacities, colors = (
+        part[live] if len(live) else part[:1].nan_to_num() for part in still
+    )
+    fields = {
+        "position": means,
+        "color": colors[:, 0],
+        "harmonics": colors[:, 1 : (degree + 1) ** 2].mT.flatten(1),  # all the red ones first
+        "opacity_logit": opacities.logit(1e-7)[:, None],
+        "log_scale": scales.log(),
+        "quat": quats,
+    }
+    properties = _properties(degree)
+    table = torch.cat([fields[field] for field in properties], 1).cpu().contiguous().numpy()
+    names = [name for names in properties.values() for name in names]
+    vertices = PlyElement.describe(unstructured_to_structured(table, names=names), "vertex")
+    with atomic(path) as scratch:
+        PlyData([vertices], byte_order="<", comments=[_comment(model)]).write(str(scratch))
+
+
+def _comment(model: Model) -> str:
+    scene = {"version": VERSION, "background": model.background, "near": model.near}
+    cameras = [(name, c.to_dict()) for name, c in usual_cameras(model, _MOST_CAMERAS).items()]
+    while len(text := json.dumps(scene | {"cameras": dict(cameras)})) > _LONGEST_COMMENT:
+        cameras.pop()
+    return _COMMENT + text
+
+
+def read_ply(path: Path) -> Model:
+    """A scene of one frame."""
+    init()
+    with parsing(path, "a whole .ply file of Gaussian splats", PlyParseError, MemoryError):
+        ply = PlyData.read(str(path), mmap="r")
+        group, scene = _gaussians_in(ply, path), _scene_in(ply, path)
+        cameras = {name: Camera(**values) for name, values in scene.get("cameras", {}).items()}
+        settings = (
+            {"background": tuple(scene["background"]), "near": scene["near"]} if scene else {}
+        )
+    cameras = cameras or _cameras_beside(path) or cameras_around(group["position"], group.sizes())
+    return Model(group.name, [group], cameras, 1, _FPS, **settings)
+
+
+def _gaussians_in(ply: PlyData, path: Path) -> Gaussians:
+    vertices = ply["vertex"].data
+    check_count(len(vertices), MAX_GAUSSIANS, "Gaussians", path)
+    present = set(vertices.dtype.names)
+    if "packed_position" in present:
+        raise TgsError(f"{path} is a compressed .ply: save it from SuperSplat as a plain one")
+    higher = sum(name.startswith("f_rest_") for name in present)
+    degrees = [degree for degree in range(MAX_DEGREE + 1) if color_columns(degree) - 3 == higher]
+    if not degrees:
+        raise ValueError(f"it has {higher} f_rest properties, where 0, 9, 24 or 45 are expected")
+    properties = {field: names for field, names in _properties(degrees[0]).items() if names}
+    if missing := [name for names in properties.values() for name in names if name not in present]:
+        raise TgsError(f"{path} does not hold 3D Gaussian splats: it lacks {', '.join(missing)}")
+    fields = {
+        field: torch.from_numpy(structured_to_unstructured(vertices[names], np.float32, copy=True))
+        for field, names in properties.items()
+    }
+    if higher:
+        fields["harmonics"] = fields["harmonics"].unflatten(1, (3, -1)).mT.flatten(1)
+    # Some tools write the logit of 1 and the logarithm of 0 as infinities.
+    fields["opacity_logit"].clamp_(-30, 30)
+    fields["log_scale"].clamp_(min=-30)
+    fields["quat"] = torch.nn.functional.normalize(fields["quat"], dim=1)
+    group = StaticGaussians.of_fields(fields, degrees[0], {})
+    usable = (group.rows.sum(1) + group.sizes()).isfinite().nonzero()[:, 0]
+    if len(usable) == 0:
+        raise TgsError(f"{path} holds no Gaussian whose values are all finite")
+    return group if len(usable) == len(group) else group.take(usable)
+
+
+def _scene_in(ply: PlyData, path: Path) -> dict[str, Any]:
+    """Empty for another tool's file."""
+    ours = [line for line in ply.comments if line.startswith(_COMMENT + "{")]
+    scene = json.loads(ours[0].removeprefix(_COMMENT)) if ours else {}
+    if scene.get("version", VERSION) > VERSION:
+        raise TgsError(f"{path} has format version {scene['version']}: upgrade tgs")
+    return scene
+
+
+def _cameras_beside(path: Path) -> dict[str, Camera]:
+    """3DGS writes cameras.json, and point_cloud/iteration_N/point_cloud.ply."""
+    folder = path.absolute().parent
+    file = (
+        folder.parent.parent if folder.parent.name == "point_cloud" else folder
+    ) / "cameras.json"
+    if not file.is_file():
+        return {}
+    try:
+        with parsing(file, "3DGS's list of cameras"):
+            entries = read_json(file)
+            check_count(len(entries), MAX_CAMERAS, "cameras", file)
+            return {str(entry["img_name"]): from_entry(entry) for entry in entries}
+    except TgsError as error:
+        say(f"warning: {error}. Cameras are made up instead")
+        return {}

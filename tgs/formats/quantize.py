@@ -1,0 +1,95 @@
+"""Rounding each parameter as coarsely as the images allow.
+
+An error e in a parameter of sensitivity h adds h·e² to the images' squared error. A given total
+takes the fewest bits when all add the same, with steps in proportion to 1/√h. Storing a step for
+each parameter would cost too much, so a step is its column's times its Gaussian's.
+"""
+
+from dataclasses import dataclass, replace
+
+import torch
+
+from tgs.models.gaussians import Gaussians
+
+FINER, COARSER = 6, 2
+"""How many halvings and doublings a Gaussian's steps may lie from the typical one's. Sensitivity
+holds only for small errors, and only in the views that it was measured in."""
+_DEAD_ZONE = 0.1  # of a step: rounding leans towards the column's median, which is cheap to store
+_MOST_STEPS = 2**23  # from the median to any value: float32 holds no more
+_SAMPLE = 20_000
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The values that one field may take: offsets + code·steps·2^levels, for whole codes."""
+
+    offsets: torch.Tensor
+    """[C]"""
+    steps: torch.Tensor
+    """[C]"""
+    levels: torch.Tensor
+    """uint8 [N]"""
+
+    def codes(self, values: torch.Tensor) -> torch.Tensor:
+        """[N, C] whole numbers, as floats."""
+        exact = (values - self.offsets).div_(self.steps).div_(self._factors())
+        return exact.add_(exact.sign(), alpha=-_DEAD_ZONE).round_()
+
+    def values(self, codes: torch.Tensor) -> torch.Tensor:
+        return (codes * self._factors()).mul_(self.steps).add_(self.offsets)
+
+    def _factors(self) -> torch.Tensor:
+        return self.levels.float().exp2()[:, None]
+
+
+class Quantizer:
+    """Grids of any coarseness for one group, given the [N, P] sensitivity of its rows."""
+
+    def __init__(self, group: Gaussians, sensitivity: torch.Tensor) -> None:
+        self._group = group
+        of_field = {name: sensitivity[:, columns] for name, columns in group.columns.items()}
+        # A field that takes no gradient, such as a fixed time, may still matter: it stays exact.
+        of_field = {name: h for name, h in of_field.items() if h.numel() and h.any(0).all()}
+        self._unit: dict[str, Grid] = {}
+        self._finest: dict[str, torch.Tensor] = {}
+        # Where a Gaussian is matters by its sharpness, and all else by its area.
+        for is_spatial in (True, False):
+            names = [name for name in of_field if (name in group.spatial) == is_spatial]
+            if names:
+                levels = _levels(torch.cat([of_field[name] for name in names], 1))
+            for name in names:
+                self._fit(name, of_field[name], levels)
+
+    def _fit(self, name: str, sensitivity: torch.Tensor, levels: torch.Tensor) -> None:
+        values = self._group[name]
+        offsets = _sample(values).median(0).values
+        steps = (sensitivity * (2.0 * levels[:, None]).exp2()).mean(0).rsqrt()
+        self._unit[name] = Grid(offsets, steps, levels)
+        self._finest[name] = ((values - offsets).abs().amax(0) / _MOST_STEPS).clamp(min=1e-30)
+
+    def grids(self, coarseness: float) -> dict[str, Grid]:
+        """On them, a parameter adds about coarseness²/12 to the squared error, or less."""
+        return {
+            name: replace(grid, steps=(coarseness * grid.steps).maximum(self._finest[name]))
+            for name, grid in self._unit.items()
+        }
+
+
+def rounded(group: Gaussians, grids: dict[str, Grid]) -> Gaussians:
+    """The group as it will be read back."""
+    copy = replace(group, rows=group.rows.detach().clone())
+    for name, grid in grids.items():
+        copy[name].copy_(grid.values(grid.codes(group[name])))
+    return copy
+
+
+def _levels(sensitivity: torch.Tensor) -> torch.Tensor:
+    """[N] log₂ of each Gaussian's step, counted from the finest. The unseen get a typical one."""
+    importance = (sensitivity / sensitivity.mean(0)).mean(1)
+    typical = importance[importance > 0].median()
+    octaves = (typical / importance.where(importance > 0, typical)).log2() / 2
+    return (octaves.round().clamp(-FINER, COARSER) + FINER).to(torch.uint8)
+
+
+def _sample(values: torch.Tensor) -> torch.Tensor:
+    return values[:: max(len(values) // _SAMPLE, 1)]

@@ -1,0 +1,159 @@
+"""Fitting Spacetime Gaussians to any method's, from snapshots, by weighted least squares."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from scipy.spatial.transform import Rotation
+
+from tgs.console import track
+from tgs.errors import TgsError
+from tgs.formats.still import Stills, mean_colors
+from tgs.kernels.conventions import MIN_ALPHA
+from tgs.models.gaussians import Gaussians
+from tgs.models.model import Model
+from tgs.splatting.buffer import torch_device
+
+SAMPLES = 32  # snapshots of each batch
+_BATCH = 1 << 15
+_SHORTEST_CELL = 2.0  # frames
+_WIDTHS = (1e-4, 1e3)  # in clips. The widest is no fade at all.
+_RIDGE = 1e-6
+
+Batch = tuple[torch.Tensor, list[float]]  # rows, and the frames at which to look at them
+
+
+class Spacetime(NamedTuple):
+    """Time runs from 0 to 1. With Δ = t − centre, the opacity fades by exp(−(Δ/width)²)."""
+
+    position: torch.Tensor
+    quat: torch.Tensor
+    scale: torch.Tensor
+    color: torch.Tensor
+    opacity: torch.Tensor
+    motion: torch.Tensor
+    """[N, 3, 3] the vectors that Δ, Δ² and Δ³ multiply."""
+    spin: torch.Tensor
+    """[N, 4] the quaternion's rate."""
+    centre: torch.Tensor
+    width: torch.Tensor
+
+    def at(self, time: float) -> tuple[torch.Tensor, ...]:
+        """The arguments of `tgs.rasterize`."""
+        offset = time - self.centre
+        means = self.position + (_powers(offset, 3)[:, 1:, None] * self.motion).sum(1)
+        opacities = self.opacity * torch.exp(-((offset / self.width) ** 2))
+        return means, self.quat + offset[:, None] * self.spin, self.scale, opacities, self.color
+
+
+def time_of(frame: float, frames: range) -> float:
+    return (frame - frames[0]) / max(len(frames) - 1, 1)
+
+
+def fit_spacetime(model: Model, frames: range) -> Spacetime:
+    """Gaussians that cannot be seen in these frames are left out."""
+    batches = [
+        (group, *batch) for group in model.groups for batch in _batches(model, group, frames)
+    ]
+    if not batches:
+        raise TgsError(f"no Gaussian can be seen in frames {frames[0]} to {frames[-1]}")
+    parts = [
+        _fit(replace(model, groups=[group.take(index)]), samples, frames)
+        for group, index, samples in track(batches, "Fitting")
+    ]
+    fitted = Spacetime(*(torch.cat(tensors) for tensors in zip(*parts, strict=True)))
+    total = sum(field.reshape(len(field), -1).sum(1) for field in fitted)
+    keep = (fitted.opacity >= MIN_ALPHA) & total.isfinite()
+    return Spacetime(*(field[keep] for field in fitted))
+
+
+def _batches(model: Model, group: Gaussians, frames: range) -> Iterator[Batch]:
+    """Rows that live at about the same time, so that a few snapshots serve any length of clip."""
+    if not group.motion.fades:
+        everyone = torch.arange(len(group), device=torch_device())
+        yield from ((index, [(frames[0] + frames[-1]) / 2]) for index in everyone.split(_BATCH))
+        return
+    births, deaths = (group.cloud().spans.read() * model.fps).unbind(1)
+    births, deaths = births.clamp(min=frames[0]), deaths.clamp(max=frames[-1])
+    live = (births <= deaths).nonzero()[:, 0]
+    octaves = (deaths - births)[live].clamp(min=_SHORTEST_CELL).log2().ceil()
+    cells = ((births + deaths)[live] / 2 / octaves.exp2()).long()
+    keys, order = (octaves.long() << 32 | cells).sort(stable=True)
+    for alike in live[order].split(keys.unique_consecutive(return_counts=True)[1].tolist()):
+        for index in alike.split(_BATCH):
+            first, last = float(births[index].min()), float(deaths[index].max())
+            yield index, torch.linspace(first, last, SAMPLES if last > first else 1).tolist()
+
+
+def _fit(model: Model, samples: list[float], frames: range) -> Spacetime:
+    stills, shapes = Stills(model), []
+    for frame in samples:
+        *shape, harmonics = stills.at(frame)
+        shapes.append(shape)
+    means, quats, scales, opacities = (torch.stack(each, 1) for each in zip(*shapes, strict=True))
+    quats, scales = _untangled(quats.nan_to_num(), scales)
+    times = means.new_tensor([time_of(frame, frames) for frame in samples])
+    weights = opacities.square() / opacities.square().sum(1, keepdim=True)
+
+    centre, opacity, width = _fit_fade(times, opacities, weights)
+    offsets = times - centre[:, None]
+    path, turn = _polynomial(offsets, means, weights, 3), _polynomial(offsets, quats, weights, 1)
+    scale = (weights[..., None] * scales.log().nan_to_num()).sum(1).exp()
+    color = mean_colors(model, path[:, 0], harmonics)
+    return Spacetime(
+        path[:, 0], turn[:, 0], scale, color, opacity, path[:, 1:], turn[:, 1], centre, width
+    )
+
+
+def _fit_fade(
+    times: torch.Tensor, opacities: torch.Tensor, weights: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """The centre, peak and width. A Gaussian fade is a parabola in the opacity's logarithm.
+
+    Weighted by the squared opacity, errors in the logarithm count as errors in the opacity would.
+    """
+    logs, middle = opacities.clamp(min=1e-20).log()[..., None], weights @ times
+    _, slope, curve = _polynomial(times - middle[:, None], logs, weights, 2)[..., 0].unbind(1)
+    top = middle - slope / (2 * curve.clamp(max=-1e-3))
+    centre = top.clamp(times[0], times[-1]).half().float()  # the rest is fitted to what is stored
+    squares = (times - centre[:, None]).square()
+    curve = _polynomial(squares, logs, weights, 1)[:, 1, 0].clamp(max=0)
+    peak = (weights * (logs[..., 0] - curve[:, None] * squares)).sum(1)
+    return centre, peak.exp().clamp(max=1), curve.abs().rsqrt().clamp(*_WIDTHS)
+
+
+def _polynomial(
+    x: torch.Tensor, y: torch.Tensor, weights: torch.Tensor, degree: int
+) -> torch.Tensor:
+    """[N, degree + 1, C] coefficients that fit y [N, S, C] at x [N, S]. The weights sum to 1."""
+    unit = (weights * x.square()).sum(1).sqrt().clamp(min=1e-6)
+    y = y.where(weights[..., None] > 0, 0)  # far from its time, a Gaussian may hold anything
+    mean = (weights[..., None] * y).sum(1, keepdim=True)
+    basis = _powers(x / unit[:, None], degree).double()
+    weighted = (basis * weights[..., None]).mT
+    ridge = _RIDGE * torch.arange(degree + 1, device=x.device).diag()
+    fitted = torch.linalg.solve_ex(weighted @ basis + ridge, weighted @ (y - mean).double()).result
+    fitted[:, :1] += mean
+    return fitted.float() / _powers(unit, degree)[..., None]
+
+
+def _powers(x: torch.Tensor, degree: int) -> torch.Tensor:
+    return torch.stack([x**power for power in range(degree + 1)], -1)
+
+
+def _untangled(quats: torch.Tensor, scales: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """[N, S, ·]. Snapshots may name a Gaussian's axes in any order: make each follow the last."""
+    turns = Rotation.create_group("O")  # the 24 that map axes to axes
+    x, y, z, w = quats.new_tensor(turns.as_quat()).unbind(1)
+    products = [[w, x, y, z], [-x, w, -z, y], [-y, z, w, -x], [-z, -y, x, w]]
+    times_turn = torch.stack([torch.stack(row, 1) for row in products], 1)  # q @ this = q·turn
+    orders = torch.from_numpy(abs(turns.as_matrix()).argmax(1)).to(quats.device)
+    for now in range(1, quats.shape[1]):
+        outer = quats[:, now, :, None] * quats[:, now - 1, None]
+        nearness = outer.flatten(1) @ times_turn.flatten(1).T
+        best = nearness.abs().argmax(1)
+        sign = nearness.gather(1, best[:, None]).sign()
+        quats[:, now] = sign * (quats[:, now, :, None] * times_turn[best]).sum(1)
+        scales[:, now] = scales[:, now].gather(1, orders[best])
+    return quats, scales

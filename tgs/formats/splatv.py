@@ -1,0 +1,70 @@
+""".splatv, which web viewers play: Gaussians with cubic motion, a linear quaternion and a fade."""
+
+import json
+import struct
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from tgs.files import atomic
+from tgs.formats.cameras import as_entry, usual_cameras
+from tgs.formats.spacetime import Spacetime
+from tgs.models.model import Model
+
+MAGIC = struct.pack("<I", 0x674B)
+RECORD = np.dtype(
+    [
+        ("position", "<f4", 3),
+        ("quat", "<f2", 4),
+        ("scale", "<f2", 3),
+        ("after_scale", "V2"),
+        ("color", "u1", 3),
+        ("opacity", "u1"),
+        ("motion", "<f2", (3, 3)),
+        ("after_motion", "V2"),
+        ("spin", "<f2", 4),
+        ("centre", "<f2"),
+        ("width", "<f2"),
+    ]
+)
+_TEXTURE_WIDTH, _RECORDS_A_ROW = 4096, 1024
+_MOST_CAMERAS = 64
+_LARGEST_HALF = float(np.finfo(np.float16).max)
+
+
+def as_records(gaussians: Spacetime) -> np.ndarray:
+    """Padded to whole rows of the texture, with records that are never drawn."""
+    count = len(gaussians.position)
+    records = np.zeros(max(-(-count // _RECORDS_A_ROW), 1) * _RECORDS_A_ROW, RECORD)
+    records["quat"][:, 0] = records["width"] = 1  # zeros would make a shader divide by them
+    for name, values in gaussians._asdict().items():
+        if RECORD[name].base == np.uint8:
+            values = (255 * values.clamp(0, 1)).round()
+        elif RECORD[name].base == np.float16:
+            values = values.clamp(-_LARGEST_HALF, _LARGEST_HALF)
+        records[name][:count] = values.cpu().numpy()
+    return records
+
+
+def from_records(records: np.ndarray) -> Spacetime:
+    """The Gaussians as a player gets them."""
+    fields = {
+        name: torch.from_numpy(records[name].astype(np.float32)) for name in Spacetime._fields
+    }
+    return Spacetime(**fields | {name: fields[name] / 255 for name in ("color", "opacity")})
+
+
+def write_splatv(records: np.ndarray, model: Model, path: Path) -> None:
+    cameras = usual_cameras(model, _MOST_CAMERAS)
+    chunk = {
+        "type": "splat",
+        "size": records.nbytes,
+        "texwidth": _TEXTURE_WIDTH,
+        "texheight": len(records) // _RECORDS_A_ROW,
+        "cameras": [{"id": i} | as_entry(*named) for i, named in enumerate(cameras.items())],
+    }
+    header = json.dumps([chunk]).encode()
+    with atomic(path) as scratch, scratch.open("wb") as stream:
+        stream.write(MAGIC + struct.pack("<I", len(header)) + header)
+        records.tofile(stream)

@@ -1,0 +1,60 @@
+"""Moments of a scene, for formats in which less may depend on the view than in the model."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from tgs.camera import Camera
+from tgs.formats.cameras import usual_cameras
+from tgs.kernels.harmonics import C0, MAX_DEGREE, band_functions
+from tgs.models.model import Model
+from tgs.splatting.snapshot import Snapshot
+
+_CAMERAS = 8
+_PROBED = 256  # Gaussians of each group
+
+
+class Stills:
+    """Gaussians whose place or opacity follows the view are averaged over some of the cameras."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        cameras = list(usual_cameras(model, _CAMERAS).values())
+        self._cameras = cameras if _follows_view(model, cameras) else cameras[:1]
+
+    def at(self, frame: float) -> Snapshot:
+        first = self._model.snapshot(frame, self._cameras[0])
+        if len(self._cameras) == 1:
+            return first
+        total, shift = first.opacities.clone(), torch.zeros_like(first.means)
+        for camera in self._cameras[1:]:
+            other = self._model.snapshot(frame, camera)
+            total += other.opacities
+            shift += other.opacities[:, None] * (other.means - first.means)
+        means = first.means + shift / total[:, None].clamp(min=1e-20)
+        return first._replace(means=means, opacities=total / len(self._cameras))
+
+
+def mean_colors(model: Model, positions: torch.Tensor, harmonics: torch.Tensor) -> torch.Tensor:
+    """[N, 3] RGB as the cameras see it, on average."""
+    cameras = usual_cameras(model, _CAMERAS).values()
+    total = torch.zeros_like(positions)
+    for camera in cameras:
+        rays = torch.nn.functional.normalize(positions - positions.new_tensor(camera.position))
+        bands = (band_functions(band, *rays.unbind(1)) for band in range(1, MAX_DEGREE + 1))
+        functions = torch.stack([function for band in bands for function in band], 1)
+        higher = (functions[:, :, None] * harmonics[:, 1:]).sum(1)
+        total += (0.5 + C0 * harmonics[:, 0] + higher).clamp(min=0)
+    return total / len(cameras)
+
+
+def _follows_view(model: Model, cameras: Sequence[Camera]) -> bool:
+    some = [
+        group.take(torch.linspace(0, len(group) - 1, _PROBED, device=group.rows.device).long())
+        for group in model.groups
+    ]
+    probe, frame = replace(model, groups=some), (model.frame_count - 1) / 2
+    one, other = (probe.snapshot(frame, camera) for camera in (cameras[0], cameras[-1]))
+    pairs = zip(one, other, strict=True)
+    return not all(torch.allclose(a, b, rtol=0, atol=0, equal_nan=True) for a, b in pairs)
