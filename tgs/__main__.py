@@ -7,6 +7,7 @@ COMMANDS = {
     "train": "fit a dynamic scene to multi-view video",
     "render": "play a trained scene from a camera or along a path",
     "eval": "score a trained scene on its held-out cameras",
+    "view": "look around a trained scene in a browser",
     "bench": "time rendering and training steps",
     "check": "look a dataset over without training",
     "calibrate": "find the poses and time offsets of bare videos",

@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +18,7 @@ from tgs.errors import TgsError
 from tgs.models.options import Method
 from tgs.training.options import TrainConfig
 from tgs.training.run_folder import RunFolder
+from tgs.viewer.options import Address, require_viser
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +33,9 @@ class TrainOptions(TrainConfig):
     """Go on from the run's checkpoint, if it has one."""
     overwrite: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
     """Replace a run that the folder already holds."""
+    view: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
+    """Show the scene in a browser as it trains."""
+    viewer: Address = field(default_factory=Address)
 
 
 @dataclass(frozen=True)
@@ -71,7 +76,14 @@ def train(options: TrainOptions) -> dict[str, Any]:
 
     from tgs.training.run import run_training
 
-    record = run_training(options, folder, options.resume)
+    with ExitStack() as stack:
+        observers = []
+        if options.view:
+            require_viser()
+            from tgs.viewer.watcher import watching
+
+            observers.append(stack.enter_context(watching(options.viewer, folder.path)))
+        record = run_training(options, folder, options.resume, observers)
     names = {"psnr": "PSNR", "ssim": "SSIM", "masked_psnr": "PSNR where it moves"}
     scores = [f"{label} {record[name]:.4g}" for name, label in names.items() if record[name]]
     size = f"{record['gaussians']:,} Gaussians in {record['train_seconds']:.0f} s"

@@ -1,0 +1,70 @@
+"""The viewer's pictures of a model: its colour, depth, speed and lifespan."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from tgs.camera import Camera
+from tgs.models.model import Model
+from tgs.playback.false_color import depth_percentiles, depth_picture, false_color
+from tgs.splatting.player import Player
+from tgs.splatting.rasterize import rasterize
+
+MODES = ("colour", "depth", "speed", "lifespan")
+_LIFE_SAMPLES = 64
+_SPEED_STEP = 0.25  # frames to either side
+_TOP_SPEED = 0.5  # of the cameras' distance, each second
+
+
+class Painter:
+    """Keeps what it works out, so a model that has changed needs a new one."""
+
+    def __init__(self, model: Model, distance: float) -> None:
+        """`distance` is that of the cameras from the scene, and scales speeds."""
+        self.model, self._top_speed = model, _TOP_SPEED * distance
+
+    def paint(self, camera: Camera, frame: float, mode: str) -> tuple[np.ndarray, str]:
+        """uint8 [H, W, 3], and what its colours mean."""
+        if mode == "colour":
+            return self._player.rgb8(camera, frame), ""
+        if mode == "depth":
+            image = self._depth_player.render(camera, frame)
+            near, far = depth_percentiles(image, 1, 99)
+            return depth_picture(image, near, far), f"Red: {near:.3g} away. Blue: {far:.3g}."
+        if mode == "speed":
+            heat = (self.speeds(frame, camera) / self._top_speed).sqrt()
+            legend = f"Red: {self._top_speed:.3g} a second. Blue: still."
+        else:
+            heat = 1 - self.lifespans.clamp(min=1).log() / math.log(max(self.model.frame_count, 2))
+            legend = f"Red: 1 frame. Blue: all {self.model.frame_count}."
+        gaussians = self.model.snapshot(frame, camera)._replace(colors=false_color(heat))
+        image = rasterize(*gaussians, camera, near=self.model.near)
+        return (255 * image.color.clamp(0, 1)).to(torch.uint8).cpu().numpy(), legend
+
+    def speeds(self, frame: float, camera: Camera) -> torch.Tensor:
+        """[N] in world units a second."""
+        before, after = (
+            self.model.snapshot(frame + s * _SPEED_STEP, camera).means for s in (-1, 1)
+        )
+        return (after - before).norm(dim=1) * self.model.fps / (2 * _SPEED_STEP)
+
+    @cached_property
+    def lifespans(self) -> torch.Tensor:
+        """[N] in frames: the area under each Gaussian's opacity over the clip, by its peak."""
+        count = self.model.frame_count
+        frames = np.linspace(0, count - 1, min(count, _LIFE_SAMPLES))
+        total = peak = self.model.snapshot(frames[0]).opacities
+        for frame in frames[1:]:
+            opacities = self.model.snapshot(frame).opacities
+            total, peak = total + opacities, torch.maximum(peak, opacities)
+        return total / peak.clamp(min=1e-30) * count / len(frames)
+
+    @cached_property
+    def _player(self) -> Player:
+        return self.model.player()
+
+    @cached_property
+    def _depth_player(self) -> Player:
+        return self.model.player(depth=True)

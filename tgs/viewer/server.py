@@ -1,0 +1,91 @@
+"""The viewer's web server. Only the main thread may launch kernels, so it polls the visitors."""
+
+import contextlib
+import functools
+import io
+import socket
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import viser
+
+from tgs.console import say
+from tgs.errors import TgsError
+from tgs.models.model import Model
+from tgs.playback.film import rig_of
+from tgs.playback.rig import Rig
+from tgs.viewer.options import Address
+from tgs.viewer.painter import Painter
+from tgs.viewer.visitor import FRAME_SECONDS, Visitor
+
+_LAST_PORT = 64_000  # viser tries a thousand more
+
+
+class Viewer:
+    def __init__(self, server: viser.ViserServer, folder: Path) -> None:
+        """Camera paths are saved in `folder`."""
+        self.server, self._folder = server, folder
+        self.visitors: dict[int, Visitor] = {}
+        self._rig: Rig | None = None
+
+    @property
+    def url(self) -> str:
+        host = self.server.get_host()
+        return f"http://{f'[{host}]' if ':' in host else host}:{self.server.get_port()}"
+
+    def show(self, model: Callable[[], Model]) -> None:
+        """Set the scene. `model` is called only if a picture is needed, and at most once."""
+        self._model = functools.cache(model)
+        self._painter = functools.cache(lambda: Painter(self._model(), self._get_rig().distance))
+
+    def update(self, is_stale: bool = False) -> None:
+        """Serve each visitor once. With `is_stale`, still views are drawn again too."""
+        self.visitors = {
+            number: self.visitors.get(number)
+            or Visitor(client, self._model(), self._get_rig(), self._folder)
+            for number, client in self.server.get_clients().items()
+        }
+        for visitor in self.visitors.values():
+            visitor.update(self._painter, is_stale)
+
+    def serve_while(self, condition: Callable[[], bool]) -> None:
+        while condition():
+            started = time.perf_counter()
+            self.update()
+            time.sleep(max(0, started + FRAME_SECONDS - time.perf_counter()))
+
+    def _get_rig(self) -> Rig:
+        self._rig = self._rig or rig_of(self._model())
+        return self._rig
+
+
+@contextlib.contextmanager
+def open_viewer(address: Address, folder: Path) -> Iterator[Viewer]:
+    _check(address)
+    with contextlib.redirect_stdout(io.StringIO()):  # its banner
+        server = viser.ViserServer(address.host, address.port, "tgs", verbose=False)
+    try:
+        # The share button would open a tunnel to another party's server.
+        server.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
+        server.gui.main_panel.dock_right()
+        # A tab may close while its picture is being drawn.
+        warnings.filterwarnings("ignore", "Queued a .* on a closed connection")
+        viewer = Viewer(server, folder)
+        say(f"Open {viewer.url} in a browser")
+        yield viewer
+    finally:
+        with contextlib.redirect_stdout(io.StringIO()):
+            server.stop()
+
+
+def _check(address: Address) -> None:
+    """viser waits for ever on an address that it cannot have."""
+    if not 0 <= address.port <= _LAST_PORT:
+        raise TgsError(f"the viewer's port must be 0 to {_LAST_PORT}, not {address.port}")
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        socket.create_server((address.host, 0), family=family).close()
+    except OSError as error:
+        raise TgsError(f"the viewer cannot listen on {address.host}: {error.strerror}") from error

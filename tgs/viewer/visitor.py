@@ -1,0 +1,160 @@
+"""One browser tab: its controls, its camera, and when it needs a new picture."""
+
+import html
+import itertools
+import math
+from collections.abc import Callable
+from pathlib import Path
+from queue import SimpleQueue
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import viser
+
+from tgs.camera import Camera
+from tgs.errors import TgsError
+from tgs.models.model import Model
+from tgs.playback.keyframes import Keyframe, KeyframePath
+from tgs.playback.rig import Rig
+from tgs.viewer.painter import MODES, Painter
+
+FRAME_SECONDS = 1 / 30
+"""The size of a moving view is chosen so that a picture takes about this long."""
+SETTLE_SECONDS = 0.2
+"""A view that has been still for this long is drawn at full size."""
+MAX_SIDE = 2048
+_SHRINKS = (1, 1.5, 2, 3, 4, 6)  # few sizes, since each has its own buffers
+_SPEEDS = {"2×": 2.0, "1×": 1.0, "0.5×": 0.5, "0.25×": 0.25, "0.1×": 0.1}
+
+
+class Visitor:
+    """All of this runs on the main thread. The server's threads only queue up clicks."""
+
+    def __init__(self, client: viser.ClientHandle, model: Model, rig: Rig, folder: Path) -> None:
+        self._client, self._rig, self._folder = client, rig, folder
+        self._cameras, self._fps, self._frame_count = model.cameras, model.fps, model.frame_count
+        self._clicks: SimpleQueue[Callable[[], None]] = SimpleQueue()
+        self._keyframes: list[Keyframe] = []
+        self._is_playing, self._clock = False, perf_counter()
+        self._shown: tuple[Keyframe, tuple[int, int], str] | None = None
+        self._is_sharp, self._changed_at, self._pixel_seconds = False, 0.0, 0.0
+        self.handled_at = 0.0
+        """When the visitor last moved the camera or touched a control."""
+        self._add_controls(client.gui)
+        self._jump()
+
+    def update(self, painter: Callable[[], Painter], is_stale: bool = False) -> None:
+        """Act on what the visitor did, and send a picture if the view or the scene has changed."""
+        while not self._clicks.empty():
+            self._clicks.get()()
+        now = perf_counter()
+        if self._is_playing:
+            step = (now - self._clock) * self._fps * _SPEEDS[self._speed.value]
+            self._time.value = (self._time.value + step) % (self._frame_count - 1)  # type: ignore[misc]
+        self._clock = now
+
+        camera = self._client.camera
+        view = self._keyframe(), (camera.image_width, camera.image_height), self._mode.value
+        if view != self._shown:
+            if not self._is_playing or self._shown is None or view[0].wxyz != self._shown[0].wxyz:
+                self.handled_at = now
+            self._shown, self._changed_at = view, now
+            self._send(painter, *view, quickly=True)
+        elif is_stale or (not self._is_sharp and now - self._changed_at > SETTLE_SECONDS):
+            self._send(painter, *view, quickly=False)
+
+    def _send(
+        self,
+        painter: Callable[[], Painter],
+        pose: Keyframe,
+        window: tuple[int, int],
+        mode: str,
+        quickly: bool,
+    ) -> None:
+        width, height = picture_size(window, self._pixel_seconds if quickly else 0)
+        self._is_sharp, started = not quickly, perf_counter()
+        try:
+            image, legend = painter().paint(pose.camera(width, height), pose.frame or 0, mode)
+        except (TgsError, ValueError, RuntimeError) as error:  # such as memory; training goes on
+            write(self._legend, f"This view cannot be drawn: {error}")
+            return
+        self._client.scene.set_background_image(image, "jpeg", jpeg_quality=75 if quickly else 92)
+        self._pixel_seconds = (perf_counter() - started) / (width * height)
+        write(self._legend, legend)
+
+    def _add_controls(self, gui: viser.GuiApi) -> None:
+        last, moves = max(self._frame_count - 1.0, 1.0), self._frame_count > 1
+        self._time = gui.add_slider("Frame", 0.0, last, 0.01, 0.0, visible=moves)
+        self._play = gui.add_button("Play", visible=moves)
+        self._speed = gui.add_dropdown("Speed", list(_SPEEDS), initial_value="1×", visible=moves)
+        self._mode = gui.add_dropdown("Show", MODES)
+        self._legend = gui.add_html("")
+        middle = next(name for name in self._cameras if self._cameras[name] is self._rig.lens)
+        self._camera = gui.add_dropdown("Camera", list(self._cameras), initial_value=middle)
+        self._on(self._play.on_click, self._play_or_pause)
+        self._on(self._camera.on_update, self._jump)
+        self._on(gui.add_button("Back to this camera").on_click, self._jump)
+        with gui.add_folder("Camera path"):
+            self._gap = gui.add_number("Seconds", 2.0, min=0.1, step=0.1, hint="From the last one")
+            self._on(gui.add_button("Add keyframe").on_click, self._add_keyframe)
+            self._on(gui.add_button("Remove the last").on_click, self._remove_keyframe)
+            self._on(gui.add_button("Save path").on_click, self._save_path)
+            self._note = gui.add_html("")
+
+    def _on(self, register: Callable[[Any], Any], action: Callable[[], None]) -> None:
+        register(lambda event: self._clicks.put(action))
+
+    def _play_or_pause(self) -> None:
+        self._is_playing = not self._is_playing
+        self._play.label = "Pause" if self._is_playing else "Play"
+
+    def _jump(self) -> None:
+        target: Camera = self._cameras[self._camera.value]
+        pose, camera = Keyframe.of(target), self._client.camera
+        with self._client.atomic():
+            camera.position = target.position
+            camera.look_at = target.position + self._rig.distance * target.camera_to_world[:3, 2]
+            camera.up_direction = self._rig.up
+            camera.wxyz = np.array(pose.wxyz)  # adds the camera's roll
+            camera.fov = math.radians(pose.fov_degrees)
+
+    def _keyframe(self, seconds: float = 0.0) -> Keyframe:
+        camera = self._client.camera
+        position, wxyz = camera.position.tolist(), camera.wxyz.tolist()
+        return Keyframe(seconds, position, wxyz, math.degrees(camera.fov), self._time.value)
+
+    def _add_keyframe(self) -> None:
+        seconds = self._keyframes[-1].seconds + self._gap.value if self._keyframes else 0.0
+        self._keyframes.append(self._keyframe(seconds))
+        write(self._note, f"Keyframes: {len(self._keyframes)}")
+
+    def _remove_keyframe(self) -> None:
+        del self._keyframes[-1:]
+        write(self._note, f"Keyframes: {len(self._keyframes)}")
+
+    def _save_path(self) -> None:
+        files = (self._folder / f"path{number}.json" for number in itertools.count(1))
+        file = next(file for file in files if not file.exists())
+        try:
+            KeyframePath(self._keyframes).save(file)
+        except (ValueError, OSError) as error:
+            write(self._note, f"The path was not saved: {error}")
+        else:
+            write(self._note, f"Saved {file}. Give it to tgs render --path.")
+
+
+def picture_size(window: tuple[int, int], pixel_seconds: float) -> tuple[int, int]:
+    """The largest size in the window's shape that can be drawn in time."""
+    fit = min(1, MAX_SIDE / max(*window, 1))
+    for shrink in _SHRINKS:
+        width, height = (max(1, round(side * fit / shrink)) for side in window)
+        if width * height * pixel_seconds <= FRAME_SECONDS:
+            break
+    return width, height
+
+
+def write(handle: viser.GuiHtmlHandle, text: str) -> None:
+    """Show text, which may hold the user's paths, as text."""
+    style = "padding: 0 0.75em 0.4em; font-size: 0.8em; overflow-wrap: anywhere"
+    handle.content = f'<div style="{style}">{html.escape(text)}</div>'

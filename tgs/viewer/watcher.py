@@ -1,0 +1,85 @@
+"""The viewer as an observer of training."""
+
+import signal
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from tgs.viewer.options import Address
+from tgs.viewer.server import Viewer, open_viewer
+from tgs.viewer.visitor import SETTLE_SECONDS, write
+
+if TYPE_CHECKING:
+    from tgs.training.trainer import Trainer
+
+IDLE_SHARE = 0.01
+"""Of the time, for refreshing views that nobody is handling."""
+MIN_REFRESH_SECONDS = 1.0
+
+
+class Watcher:
+    """Training waits while it is paused, and while a visitor is handling the view."""
+
+    def __init__(self, viewer: Viewer) -> None:
+        self.viewer, self.is_paused = viewer, False
+        self._status = viewer.server.gui.add_html("", order=-2)
+        self._button = viewer.server.gui.add_button("Pause training", order=-1)
+        self._button.on_click(lambda event: self._pause(not self.is_paused))
+        # The lesser of two costs counts, since one picture may have had to compile its kernels.
+        self._costs = deque([0.0], maxlen=2)
+        self._refreshed_at = 0.0
+
+    def __call__(self, trainer: "Trainer") -> None:
+        started = perf_counter()
+        wait = max(MIN_REFRESH_SECONDS, min(self._costs) / IDLE_SHARE)
+        is_due = started - self._refreshed_at >= wait
+        self.viewer.show(lambda: trainer.model)
+        self.viewer.update(is_stale=is_due or self.is_paused)
+        if is_due and self.viewer.visitors:
+            self._refreshed_at = perf_counter()
+            self._costs.append(self._refreshed_at - started)
+        if self.viewer.visitors:
+            steps, count = trainer.recipe.steps, trainer.count
+            write(self._status, f"Step {trainer.step:,} of {steps:,}. {count:,} Gaussians.")
+        if self._holds():
+            with self._resuming_on_signals():
+                self.viewer.serve_while(self._holds)
+        self.viewer.show(lambda: trainer.model)  # lets go of the pictures' buffers
+
+    def _holds(self) -> bool:
+        visitors = self.viewer.visitors.values()
+        if self.is_paused and not visitors:
+            self._pause(False)
+        recently = perf_counter() - 2 * SETTLE_SECONDS
+        return self.is_paused or any(visitor.handled_at > recently for visitor in visitors)
+
+    def _pause(self, is_paused: bool) -> None:
+        self.is_paused = is_paused
+        self._button.label = "Resume training" if is_paused else "Pause training"
+
+    @contextmanager
+    def _resuming_on_signals(self) -> Iterator[None]:
+        """The trainer acts on Ctrl-C only once its observers have returned."""
+        earlier: dict[int, Any] = {}
+
+        def resume(number: int, frame: Any) -> None:
+            self.is_paused = False
+            signal.signal(number, earlier[number])
+            signal.raise_signal(number)
+
+        for number in (signal.SIGINT, signal.SIGTERM):
+            earlier[number] = signal.signal(number, resume)
+        try:
+            yield
+        finally:
+            for restored, handler in earlier.items():
+                signal.signal(restored, handler)
+
+
+@contextmanager
+def watching(address: Address, folder: Path) -> Iterator[Watcher]:
+    with open_viewer(address, folder) as viewer:
+        yield Watcher(viewer)
