@@ -21,6 +21,23 @@ RGB = -1  # in place of a degree of harmonics: colours that are used as they are
 
 
 @dataclass(frozen=True, eq=False)
+class Refinement:
+    """Networks that correct a live Gaussian's row before it is sliced. network.py runs them."""
+
+    inputs: int
+    heads: tuple[int, ...]
+    """The number of outputs of each network."""
+    describe: Callable[..., Any]
+    """(row, constants) -> the inputs. No gradient flows back through it."""
+    clock: Callable[..., Any]
+    """(constants, seconds) -> the time that the networks read"""
+    correct: Callable[..., Any]
+    """(row, constants, outputs) -> the corrected row, which `Motion.lifespan` must allow for"""
+    correct_backward: Callable[..., Any]
+    """(row, constants, outputs, the corrected row's gradient) -> the row's, and the outputs'"""
+
+
+@dataclass(frozen=True, eq=False)
 class Motion:
     """A table's row holds the fields of `row`, then the colour coefficients."""
 
@@ -36,6 +53,7 @@ class Motion:
     """A struct of the settings that all the Gaussians share."""
     brevity_backward: Callable[..., Any] | None = None
     """(row, constants) -> the gradient of a loss on short lives, as a `row`"""
+    refinement: Refinement | None = None
 
     @property
     def fields(self) -> dict[str, int]:
@@ -52,6 +70,10 @@ class Motion:
     @property
     def fades(self) -> bool:
         return self.lifespan is not None
+
+    @property
+    def is_refined(self) -> bool:
+        return self.refinement is not None
 
 
 @ti.func

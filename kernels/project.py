@@ -6,6 +6,7 @@ from tgs.kernels.geometry import is_finite, unit
 from tgs.kernels.harmonics import unclamped_color
 from tgs.kernels.motion import RGB, read_constants, read_row
 from tgs.kernels.projection import normal, overlaps_image, project, to_camera
+from tgs.kernels.refine import refined
 from tgs.kernels.runtime import Array, Int, Static, ti
 from tgs.kernels.splat import HIDDEN, LOG_OPACITY, NORMAL, Shape
 from tgs.kernels.table import flatten
@@ -20,21 +21,22 @@ def project_cloud(
     parameters: Array,
     constants: Array,
     spans: Array,
+    scratch: Array,
     first: Int,
     view_floats: Array,
     counters: Array,
     gaussian_from_splat: Array,
     splats: Array,
 ):
-    if ti.static(motion.fades):
+    if ti.static(motion.fades and not motion.is_refined):  # a refinement lists them itself
         list_live(spans, view_floats, counters, gaussian_from_splat)
     stop = slot_stop(motion, parameters, counters, first)
     ti.loop_config(block_dim=THREADS)
     for splat in range(first, stop):
         view = read_view(view_floats)
         gaussian = gaussian_in(motion, gaussian_from_splat, splat, first)
-        row = read_row(motion, parameters, gaussian)
-        g = motion.slice(row, read_constants(motion, constants), view)
+        row, settings = read_row(motion, parameters, gaussian), read_constants(motion, constants)
+        g = motion.slice(refined(motion, row, settings, scratch, splat - first), settings, view)
         shape, depth = project(view, g), to_camera(view, g.mean).z
         is_drawn = (depth >= view.near) & (shape.log_opacity >= LOG_MIN_ALPHA)
         is_drawn &= overlaps_image(view, shape)

@@ -2,6 +2,7 @@
 
 from tgs.kernels.geometry import TINY, unit
 from tgs.kernels.motion import read_constants, read_row
+from tgs.kernels.refine import refined
 from tgs.kernels.runtime import Array, Mat3, Static, Vec3, Vec4, ti
 from tgs.kernels.slices.plain import Row
 from tgs.kernels.table import flatten, row_count, store
@@ -38,10 +39,13 @@ def quaternion(r: Mat3) -> Vec4:
 
 
 @ti.kernel
-def slice_all(motion: Static, parameters: Array, constants: Array, view: Array, plain: Array):
+def slice_all(
+    motion: Static, parameters: Array, constants: Array, scratch: Array, view: Array, plain: Array
+):
     for gaussian in range(row_count(parameters)):
-        row = read_row(motion, parameters, gaussian)
-        g = motion.slice(row, read_constants(motion, constants), read_view(view))
+        row, settings = read_row(motion, parameters, gaussian), read_constants(motion, constants)
+        row = refined(motion, row, settings, scratch, gaussian)
+        g = motion.slice(row, settings, read_view(view))
         axes = orthogonal_axes(g.axes)
         scale = ti.sqrt(Vec3(1.0) @ (axes * axes) + TINY)
         x, y = axes[:, 0] / scale.x, axes[:, 1] / scale.y

@@ -10,6 +10,7 @@ from tgs.kernels.geometry import is_finite, sigmoid, unit, unit_backward
 from tgs.kernels.harmonics import C0, all_functions, basis_backward
 from tgs.kernels.motion import RGB, Slice, SliceGradient, read_constants, read_row
 from tgs.kernels.projection import normal_backward, normal_picker, project_backward, ray_to
+from tgs.kernels.refine import refined, refined_backward
 from tgs.kernels.runtime import Array, Int, Static, Value, Vec2, Vec3, ti
 from tgs.kernels.splat import DEPTH, HIDDEN, LOG_OPACITY, MOMENTS, read_features, read_shape
 from tgs.kernels.statistics import ADAM_STEPS, accumulate, read_statistics, write_statistics
@@ -93,6 +94,7 @@ def update_cloud(
     parameters: Array,
     constants: Array,
     spans: Array,
+    scratch: Array,
     first: Int,
     view_floats: Array,
     counters: Array,
@@ -142,14 +144,16 @@ def update_cloud(
             view, settings = read_view(view_floats), read_constants(motion, constants)
             gaussian = gaussian_in(motion, gaussian_from_splat, splat, first)
             row, shape = read_row(motion, parameters, gaussian), read_shape(splats, splat)
-            g = motion.slice(row, settings, view)
+            corrected = refined(motion, row, settings, scratch, splat - first)
+            g = motion.slice(corrected, settings, view)
             seen = read_statistics(statistics, gaussian)
             write_statistics(
                 statistics, gaussian, accumulate(channels, weighted, seen, view, g, shape, sums)
             )
             if was_reached(sums):
                 d_slice = slice_gradient(channels, view, g, shape, sums, penalties)
-                d_row = motion.backward(row, settings, view, d_slice)
+                d_row = motion.backward(corrected, settings, view, d_slice)
+                d_row = refined_backward(motion, row, settings, scratch, splat - first, d_row)
                 if ti.static("opacity_logit" in motion.fields):
                     slope = g.opacity * sigmoid(-row.opacity_logit)
                     d_row.opacity_logit += penalties[OPACITY_PENALTY] * slope

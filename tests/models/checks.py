@@ -45,7 +45,8 @@ def model_of(*groups):
 
 
 def exact_copy(group):
-    return replace(group, rows=group.rows.detach().cpu().double().contiguous().requires_grad_())
+    copies = (t.detach().cpu().double().contiguous().requires_grad_() for t in group.parameters())
+    return replace(group, **dict(zip(("rows", "weights"), copies, strict=False)))
 
 
 def colors_of(group):
@@ -70,6 +71,11 @@ def check_against_reference(groups, slices, frame):
     weights = torch.randn(truth.color.shape, generator=torch.Generator().manual_seed(1))
     gradients = torch.autograd.grad((image.color.cpu() * weights).sum(), parameters)
     (truth.color * weights).sum().backward()
+    if exact[-1].weights is not None:
+        *gradients, of_weights = gradients
+        rows = zip(of_weights.split(64), exact[-1].weights.grad.split(64), strict=True)
+        for number, (actual, expected) in enumerate(rows):
+            assert_same_gradient(actual, expected, f"row {number} of the weights", 3e-3)
     for gradient, group in zip(gradients, exact, strict=True):
         for name, columns in group.columns.items():
             assert_same_gradient(gradient[:, columns], group.rows.grad[:, columns], name)

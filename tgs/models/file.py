@@ -12,6 +12,7 @@ from safetensors.torch import save_file
 from tgs.camera import Camera
 from tgs.errors import TgsError
 from tgs.files import atomic
+from tgs.kernels.network import layout_of
 from tgs.limits import MAX_GAUSSIANS, check_count
 from tgs.models.gaussians import Gaussians
 from tgs.models.kinds import KINDS
@@ -54,6 +55,7 @@ def taken_apart(
     fields = {
         f"{group.name}.{name}": group[name] for group in model.groups for name in group.columns
     }
+    fields |= {f"{g.name}.weights": g.weights for g in model.groups if g.weights is not None}
     tensors = {
         name: tensor.detach().clone(memory_format=torch.contiguous_format).cpu()
         for name, tensor in (fields | dict(extra)).items()
@@ -106,4 +108,10 @@ def _group_of(header: dict[str, Any], tensors: Tensors, path: Path) -> Gaussians
     if count == 0 or any(fields[name].shape != (count, size) for name, size in sizes.items()):
         raise ValueError(f"the fields of its {kind.name} Gaussians have the wrong shapes")
     constants = {name: float(header["constants"][name]) for name in kind.motion.constant_names}
-    return kind.of_fields(fields, degree, constants)
+    group = kind.of_fields(fields, degree, constants)
+    if (weights := tensors.pop(f"{kind.name}.weights", None)) is not None:
+        motion = getattr(kind, "refined_motion", None)
+        if motion is None or weights.shape != (layout_of(motion).size,):
+            raise ValueError(f"the networks of its {kind.name} Gaussians have the wrong shape")
+        group.weights = weights.to(group.rows)
+    return group

@@ -48,6 +48,8 @@ class Gaussians:
 
     name: ClassVar[str]
     motion: ClassVar[Motion]
+    refined_motion: ClassVar[Motion]
+    """Takes the place of `motion` for Gaussians with `weights`."""
     spatial: ClassVar[tuple[str, ...]] = ("position",)
     """Fields whose rates are multiplied by the extent, and decay."""
 
@@ -55,6 +57,8 @@ class Gaussians:
     """[N, P]: the motion's fields, then `color` and `harmonics`, the higher bands."""
     degree: int
     constants: dict[str, float] = field(default_factory=dict)
+    weights: torch.Tensor | None = None
+    """Of the networks that refine them, if any. kernels/network.py has the layout."""
 
     @classmethod
     def seeded(cls, points: Points, clip: Clip, options: MethodOptions) -> "Gaussians":
@@ -110,7 +114,11 @@ class Gaussians:
         return replace(self, rows=take_rows(self.rows.detach(), index))
 
     def cloud(self) -> Cloud:
-        return Cloud(self.motion, self.degree, self.rows, self.constants)
+        motion = self.motion if self.weights is None else self.refined_motion
+        return Cloud(motion, self.degree, self.rows, self.constants, self.weights)
+
+    def parameters(self) -> list[torch.Tensor]:
+        return [self.rows] if self.weights is None else [self.rows, self.weights]
 
     def opacities(self) -> torch.Tensor:
         """[N] at the peak of any fade."""
@@ -154,7 +162,7 @@ class Gaussians:
         return torch.zeros(len(self), dtype=torch.bool, device=self.rows.device)
 
     def become_children(self, clip: Clip, generator: torch.Generator) -> None:
-        """Turn each row, in place, into a smaller Gaussian drawn from itself. Twins are adjacent."""
+        """Make each row, in place, a smaller Gaussian drawn from itself. Twins are adjacent."""
         noise = self.noise(3, generator)
         self["position"].add_(rotate(self["quat"], noise * self["log_scale"].exp()))
         self["log_scale"].sub_(math.log(SPLIT_SHRINK))

@@ -35,15 +35,17 @@ class Model:
         return sum(len(group) for group in self.groups)
 
     def parameters(self) -> Iterator[torch.Tensor]:
-        """A table for each group. From now on, `render` tracks their gradients."""
-        return iter([group.rows.requires_grad_() for group in self.groups])
+        """Each group's table and any weights. From now on, `render` tracks their gradients."""
+        return iter([each.requires_grad_() for group in self.groups for each in group.parameters()])
 
     def render(
         self, camera: Camera, frame: float = 0.0, *, depth: bool = False, normals: bool = False
     ) -> Image:
         """An image that torch can differentiate by `parameters()`. For many, `player` is faster."""
-        rows, view = [group.rows for group in self.groups], self.view(camera, frame)
-        return autograd.draw(self.clouds(), rows, view, Channels(depth, normals))
+        tensors = [each for group in self.groups for each in group.parameters()]
+        return autograd.draw(
+            self.clouds(), tensors, self.view(camera, frame), Channels(depth, normals)
+        )
 
     def player(self, depth: bool = False) -> Player:
         """Draws the model as it is now, without gradients."""

@@ -4,7 +4,9 @@ import math
 
 import torch
 
+from tgs.kernels.network import HIDDEN, layout_of
 from tgs.kernels.slices.seven import SEVEN
+from tgs.kernels.slices.seven_refined import SEVEN_REFINED
 from tgs.models.gaussians import Clip, Gaussians, column, logit, spread_over, starting_fields
 from tgs.models.options import MethodOptions
 from tgs.seeding.points import join
@@ -20,6 +22,7 @@ TRAINS_FROM = {"lambda_logits": 0.5, "network": 0.1}  # shares of the run
 class SevenDGaussians(Gaussians):
     name = "7dgs"
     motion = SEVEN
+    refined_motion = SEVEN_REFINED
     spatial = ("position", "velocity", "parallax")
 
     @classmethod
@@ -36,7 +39,10 @@ class SevenDGaussians(Gaussians):
             "velocity": torch.from_numpy(points.velocities) * period,
             "lambda_logits": torch.tensor([logit(own.time_lambda), logit(own.direction_lambda)]),
         }
-        return cls.of_fields(fields, degree, {"period": period, **_bounds(fields["position"])})
+        group = cls.of_fields(fields, degree, {"period": period, **_bounds(fields["position"])})
+        if own.refinement:
+            group.weights = _first_weights().to(group.rows)
+        return group
 
     @classmethod
     def seeded_with_background(cls, seeds: Seeds, clip: Clip, options: MethodOptions) -> Gaussians:
@@ -90,6 +96,14 @@ class SevenDGaussians(Gaussians):
 
     def rate_factor(self, name: str, progress: float) -> float:
         return float(progress >= TRAINS_FROM.get(name, 0.0))
+
+
+def _first_weights() -> torch.Tensor:
+    """The last layers are zero, so that refinement starts by changing nothing."""
+    net, generator = layout_of(SEVEN_REFINED), torch.Generator().manual_seed(0)
+    layers = 0.5 * torch.randn(net.heads, net.layer_rows, HIDDEN, generator=generator)
+    layers[:, 4 : net.inputs] = 0  # μ_d starts as noise
+    return torch.cat([layers.flatten(), torch.zeros(net.outputs * HIDDEN)])
 
 
 def _bounds(positions: torch.Tensor) -> dict[str, float]:

@@ -49,7 +49,8 @@ class _Draw(torch.autograd.Function):
             update()
         if ctx.listener:
             ctx.listener(updates)
-        gradients = (u.gradient.read().to(r.device) for u, r in zip(updates, rows, strict=True))
+        found = [gradient for update in updates for gradient in update.gradients()]
+        gradients = (g.to(r.device) for g, r in zip(found, rows, strict=True))
         return None, None, None, None, *gradients
 
 
@@ -60,7 +61,7 @@ def draw(
     channels: Channels,
     listener: Listener | None = None,
 ) -> Image:
-    """Draw clouds, with gradients to the `rows` that each was made from."""
+    """Draw clouds, with gradients to the `rows` that each was made from, then its weights."""
     if not clouds:
         return _blank(view, channels)
     return Image.of(_Draw.apply(clouds, view, channels, listener, *rows), channels)

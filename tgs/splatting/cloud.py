@@ -8,6 +8,7 @@ from tgs.kernels.cull import measure_lifespans
 from tgs.kernels.launch import Launch
 from tgs.kernels.motion import Motion
 from tgs.splatting.buffer import Buffer
+from tgs.splatting.networks import Networks
 from tgs.splatting.table import Table
 
 
@@ -15,7 +16,12 @@ class Cloud:
     """`rows` is [N, P] with N ≥ 1: the motion's fields, then colour up to `degree`."""
 
     def __init__(
-        self, motion: Motion, degree: int, rows: torch.Tensor, constants: Mapping[str, float]
+        self,
+        motion: Motion,
+        degree: int,
+        rows: torch.Tensor,
+        constants: Mapping[str, float],
+        weights: torch.Tensor | None = None,
     ) -> None:
         self.motion, self.degree = motion, degree
         self.count, self.columns = rows.shape
@@ -26,6 +32,8 @@ class Cloud:
         """The times between which each Gaussian is live."""
         arrays = (self.parameters.array, self.constants.array, self.spans.array)
         self._measure = Launch(measure_lifespans, motion, *arrays)
+        self.networks = None if weights is None else Networks(motion, weights, self.count, arrays)
+        self.scratch = self.networks.scratch if self.networks else self.constants  # else unused
         self.refresh()
 
     def set_constants(self, constants: Mapping[str, float]) -> None:

@@ -50,17 +50,28 @@ class Pipeline:
         self.__dict__.pop("sums", None)
         always_live = sum(cloud.count for cloud in clouds if not cloud.motion.fades)
         self._begin = Launch(begin, self.view.array, self.counters.array, always_live)
-        self._project = [
-            Launch(project_cloud, c.motion, c.degree, self.channels.normals, *self.arguments_of(c))
-            for c in clouds
-        ]
+        self._project = [launch for cloud in clouds for launch in self._projection_of(cloud)]
         self._launches: dict[tuple[str, Canvas], Launch] = {}
 
     def arguments_of(self, cloud: Cloud) -> tuple[Any, ...]:
         """What the kernels that run over a cloud's splats start with."""
-        own = (cloud.parameters.array, cloud.constants.array, cloud.spans.array)
+        own = (
+            cloud.parameters.array,
+            cloud.constants.array,
+            cloud.spans.array,
+            cloud.scratch.array,
+        )
         shared = (self.view, self.counters, self.gaussian_from_splat, self.splats)
-        return (*own, self._firsts[self.clouds.index(cloud)], *(buffer.array for buffer in shared))
+        return (*own, self.first_slot(cloud), *(buffer.array for buffer in shared))
+
+    def first_slot(self, cloud: Cloud) -> int:
+        return self._firsts[self.clouds.index(cloud)]
+
+    def _projection_of(self, cloud: Cloud) -> list[Launch]:
+        slots = (self.view, self.counters, self.gaussian_from_splat, self.first_slot(cloud))
+        refine = cloud.networks.forward(*slots, culls=True) if cloud.networks else []
+        compiled_in = (cloud.motion, cloud.degree, self.channels.normals)
+        return [*refine, Launch(project_cloud, *compiled_in, *self.arguments_of(cloud))]
 
     @cached_property
     def sums(self) -> Buffer:

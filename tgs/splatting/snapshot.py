@@ -28,8 +28,10 @@ class Snapshot(NamedTuple):
 
 def take_snapshot(cloud: Cloud, view: View) -> Snapshot:
     plain, floats = Table.zeros(cloud.count, PLAIN.columns), Buffer.of(torch.tensor(view.floats()))
-    arrays = (cloud.parameters.array, cloud.constants.array, floats.array, plain.array)
-    Launch(slice_all, cloud.motion, *arrays)()
+    if cloud.networks:
+        cloud.networks.refine_all(floats)
+    buffers = (cloud.parameters, cloud.constants, cloud.scratch, floats, plain)
+    Launch(slice_all, cloud.motion, *(buffer.array for buffer in buffers))()
     means, quats, scales, opacities = plain.read().split(list(PLAIN.fields.values()), 1)
     colors = cloud.parameters.read()[:, cloud.motion.columns :].reshape(cloud.count, -1, 3)
     if cloud.degree == RGB:

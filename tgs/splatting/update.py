@@ -14,7 +14,8 @@ from tgs.splatting.table import Table
 class Update:
     """Given Adam's `moments`, a call takes a step at `rates`. Otherwise it adds to `gradient`.
 
-    Either way it adds to the densification `statistics`, by visibility if `weighted`.
+    Either way it adds to the densification `statistics`, by visibility if `weighted`, and to the
+    gradient of the cloud's networks, if it has any.
     """
 
     def __init__(
@@ -48,11 +49,20 @@ class Update:
         )
         census = Launch(statistics.count_in_frustum, cloud.motion, *(each.array for each in arrays))
         self._census = None if weighted else census
+        self.networks = cloud.networks
+        slots = (pipeline.view, pipeline.counters, pipeline.first_slot(cloud))
+        self._through_networks = self.networks.backward(*slots) if self.networks else []
 
     def __call__(self) -> None:
         if self._census:
             self._census()
         self._update()
+        for launch in self._through_networks:
+            launch()
+
+    def gradients(self) -> list[torch.Tensor]:
+        """Of the rows, then of any networks' weights."""
+        return [self.gradient.read(), *([self.networks.gradient.read()] if self.networks else [])]
 
 
 def named_statistics(table: torch.Tensor) -> dict[str, torch.Tensor]:

@@ -14,6 +14,7 @@ from tgs.training.trainer import Trainer
 
 VERSION = 1
 _TABLES = ("means", "squares", "statistics")
+_NETWORK = "network_moments"
 _FREE_TO_CHANGE = {"backend", "cache_dir", "cache_gb", "data", "schedule.checkpoint_seconds"}
 
 
@@ -22,7 +23,8 @@ def save_checkpoint(trainer: Trainer, config: TrainConfig, capture: Capture, pat
     tensors = {
         f"{learner.group.name}/{name}": getattr(learner, name)
         for learner in trainer.stepper.learners
-        for name in _TABLES
+        for name in (*_TABLES, _NETWORK)
+        if getattr(learner, name) is not None
     }
     notes = {
         "version": VERSION,
@@ -45,6 +47,8 @@ def load_checkpoint(path: Path, config: TrainConfig, capture: Capture) -> Traine
         Learner(group, *(laid_out(tensors[f"{group.name}/{name}"]) for name in _TABLES))
         for group in model.groups
     ]
+    for learner in learners:
+        learner.network_moments = tensors.get(f"{learner.group.name}/{_NETWORK}")
     trainer = Trainer(model, capture, config, learners)
     trainer.step, trainer.seconds = notes["step"], notes["seconds"]
     trainer.stepper.loss.exposure.write(tensors["exposure"])

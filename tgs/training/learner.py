@@ -4,10 +4,13 @@ from dataclasses import dataclass
 
 import torch
 
-from tgs.kernels import statistics
+from tgs.kernels import network, statistics
 from tgs.kernels.adam import BETAS, EPSILON
+from tgs.kernels.launch import Launch
 from tgs.models.gaussians import Gaussians
+from tgs.splatting.buffer import Buffer
 from tgs.splatting.cloud import Cloud
+from tgs.splatting.networks import Networks
 from tgs.splatting.pipeline import Pipeline
 from tgs.splatting.table import Table, laid_out, stored, take_rows
 from tgs.splatting.update import Update, named_statistics
@@ -22,6 +25,8 @@ class Learner:
     """Adam's first moment."""
     squares: torch.Tensor
     statistics: torch.Tensor
+    network_moments: torch.Tensor | None = None
+    """Adam's state for the group's `weights`, once they have been trained."""
 
     @staticmethod
     def of(group: Gaussians) -> "Learner":
@@ -96,6 +101,26 @@ class TorchAdam:
 
     def pull(self) -> None:
         self.learner.statistics = self.update.statistics.read()
+
+
+class NetworkAdam:
+    """Adam on the weights of a cloud's networks. Every step reaches them all, so both use this."""
+
+    def __init__(self, learner: Learner, networks: Networks, pipeline: Pipeline) -> None:
+        self.learner, self.rate, self._weights = learner, 0.0, networks.weights
+        moments = learner.network_moments
+        if moments is None:
+            moments = torch.zeros(len(network.MOMENTS), *networks.weights.shape)
+        self._moments = Buffer.of(moments)
+        buffers = (networks.weights, networks.gradient, self._moments, pipeline.counters)
+        self._step = Launch(network.take_step, *(buffer.array for buffer in buffers))
+
+    def step(self) -> None:
+        self._step(self.rate)
+
+    def pull(self) -> None:
+        self.learner.group.weights = self._weights.read()
+        self.learner.network_moments = self._moments.read()
 
 
 OPTIMIZERS: dict[str, type[FusedAdam | TorchAdam]] = {"fused": FusedAdam, "torch": TorchAdam}

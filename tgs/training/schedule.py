@@ -44,6 +44,12 @@ class Schedule:
             rates += [base.get(name, 0.0) * factor] * size
         return torch.tensor(rates)
 
+    def network_rate(self, group: Gaussians, step: int) -> float:
+        """Of the weights that refine a group. It falls as the rate of positions does."""
+        progress = self.progress(step)
+        factor = self.recipe.schedule.decay**-progress * group.rate_factor("network", progress)
+        return self.recipe.rates.get("network", 0.0) * factor
+
     def penalties(self, step: int, count: int) -> torch.Tensor:
         """The weights of opacity, the smallest scale and brevity, for each of `count` Gaussians."""
         loss = self.recipe.loss

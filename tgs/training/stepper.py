@@ -8,7 +8,7 @@ from tgs.kernels.splat import Channels
 from tgs.splatting.loss import ImageLoss
 from tgs.splatting.pipeline import Pipeline
 from tgs.splatting.view import View
-from tgs.training.learner import OPTIMIZERS, FusedAdam, Learner, TorchAdam
+from tgs.training.learner import OPTIMIZERS, FusedAdam, Learner, NetworkAdam, TorchAdam
 from tgs.training.schedule import Schedule
 
 
@@ -24,6 +24,7 @@ class Stepper:
         self.pipeline = Pipeline([], channels)
         self.loss = ImageLoss(self.pipeline, cameras, self._recipe.loss.ssim, alpha)
         self.optimizers: list[FusedAdam | TorchAdam] = []
+        self._network_optimizers: list[NetworkAdam] = []
         self._bind()
 
     def prepare(self, step: int) -> None:
@@ -33,6 +34,8 @@ class Stepper:
         for optimizer in self.optimizers:
             optimizer.set_rates(self.schedule.rates(optimizer.learner.group, step))
             optimizer.update.penalties.write(self.schedule.penalties(step, count))
+        for adam in self._network_optimizers:
+            adam.rate = self.schedule.network_rate(adam.learner.group, step)
 
     def learn(self, view: View, pixels: Any, camera: int = 0, shrink: int = 1) -> None:
         """Forward and backward on one image. With the fused optimizer, nothing here waits."""
@@ -50,18 +53,22 @@ class Stepper:
         """End the step whose images were learned. They count from 0."""
         for optimizer in self.optimizers:
             optimizer.step(number)
+        for adam in self._network_optimizers:
+            adam.step()
 
     def pull(self) -> Sequence[Learner]:
         """The learners, up to date, to be read."""
         for optimizer in self.optimizers:
             optimizer.pull()
+        for adam in self._network_optimizers:
+            adam.pull()
         return self.learners
 
     @contextmanager
     def editing(self) -> Iterator[list[Learner]]:
         """The learners, to be changed in any way. Call `prepare` afterwards."""
         self.pull()
-        self.optimizers = []  # lets go of the old tables
+        self.optimizers, self._network_optimizers = [], []  # lets go of the old tables
         self.pipeline.set_clouds([])
         try:
             yield self.learners
@@ -76,4 +83,9 @@ class Stepper:
         self.optimizers = [
             optimizer(learner, cloud, self.pipeline, self._recipe.densify.vad)
             for learner, cloud in zip(self.learners, clouds, strict=True)
+        ]
+        self._network_optimizers = [
+            NetworkAdam(each.learner, each.cloud.networks, self.pipeline)
+            for each in self.optimizers
+            if each.cloud.networks
         ]
