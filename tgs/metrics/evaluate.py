@@ -150,8 +150,10 @@ class Pair:
 
 def clamped(render: torch.Tensor) -> Image:
     """A contiguous copy in [0, 1]. On the CPU it is an array: OpenCV's filters are faster."""
-    copy = render.detach().clamp(0, 1).contiguous()
-    return copy if copy.is_cuda else copy.numpy()
+    if render.is_cuda:
+        return render.detach().clamp(0, 1).contiguous()
+    # Not in torch, whose threads would go on spinning beside those that score.
+    return cv2.merge([plane.clip(0, 1) for plane in render.detach().permute(2, 0, 1).numpy()])
 
 
 def to_bytes(image: Image) -> np.ndarray:

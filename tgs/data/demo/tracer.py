@@ -85,7 +85,7 @@ def _upload(array: np.ndarray) -> Buffer:
 
 
 def _download(buffer: Buffer) -> np.ndarray:
-    return buffer.read().to("cpu", copy=True).numpy()
+    return buffer.read().cpu().numpy().copy()
 
 
 def _offsets(count: int) -> np.ndarray:
