@@ -86,10 +86,11 @@ def test_keyframes_set_the_camera_and_the_time(cpu, tmp_path):
 
 
 @given(st.integers(40, 400), st.integers(40, 400))
-def test_another_size_stretches_nothing(width, height):
+def test_another_size_is_a_crop_that_stretches_nothing(width, height):
     camera = reframed(tgs.Camera(64, 48, 50, 60, 30, 20, np.eye(4)), (width, height))
     assert (camera.width, camera.height) == (width, height)
-    assert (camera.fy, camera.cy) == pytest.approx((60 * height / 48, 20 * height / 48))
+    assert max(width / camera.fx / (64 / 50), height / camera.fy / (48 / 60)) == pytest.approx(1)
+    assert (camera.cy - height / 2) / camera.fy == pytest.approx(-4 / 60)
     assert camera.fx / camera.fy == pytest.approx(50 / 60, rel=0.03)
     assert (camera.cx - width / 2) / camera.fx == pytest.approx(-2 / 50)
 

@@ -35,6 +35,11 @@ def test_a_ring_is_circled_upright_in_any_world_axes(seed):
     assert x / z == pytest.approx(32, abs=0.1) and y / z < 24
 
 
+def test_cameras_that_look_down_from_one_side_give_a_level_horizon():
+    rig = Rig([camera_at(place, (0.0, 0, 0)) for place in [(2, 0, 2), (0, 2, 1)]], None)
+    np.testing.assert_allclose(rig.up, UP, atol=0.02)
+
+
 @pytest.mark.parametrize("move", ["spiral", "orbit"])
 def test_moves_stay_within_an_arc(move):
     cameras = list(scene.rig(12, 64, 48).values())

@@ -101,16 +101,14 @@ def rig_of(model: Model) -> Rig:
 
 
 def reframed(camera: Camera, size: tuple[int, int] | None) -> Camera:
-    """The camera at another size. Another shape shows more or less at the sides, unstretched."""
+    """The camera at another size. Another shape is cropped from it: beyond lies the unseen."""
     if size is None:
         return camera
     width, height = size
-    scale = height / camera.height
-    if abs(camera.width * scale - width) <= 1:
-        return camera.resized(width, height)
-    tall = camera.resized(camera.width, height)
-    cx = width / 2 + (camera.cx - camera.width / 2) * scale
-    return replace(tall, width=width, fx=camera.fx * scale, cx=cx)
+    scale = max(width / camera.width, height / camera.height)
+    whole = camera.resized(round(camera.width * scale), round(camera.height * scale))
+    cx, cy = whole.cx - (whole.width - width) / 2, whole.cy - (whole.height - height) / 2
+    return replace(whole, width=width, height=height, cx=cx, cy=cy)
 
 
 def _checked_span(model: Model, options: FilmOptions) -> tuple[int, int]:

@@ -21,6 +21,6 @@ class FilmOptions:
     seconds: float | None = None
     """The video's length; the scene repeats to fill it. Default: once through."""
     size: tuple[int, int] | None = None
-    """Width and height. Another shape keeps the vertical field of view."""
+    """Width and height. Another shape is cropped from the camera's view."""
     depth: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
     """Show depth instead of colour: red is near, blue far."""

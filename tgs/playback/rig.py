@@ -27,7 +27,7 @@ class Rig:
         if focus is None:
             focus = positions[middle] + depth_from(self.lens) * forwards[middle]
         self.focus: np.ndarray = focus
-        self.up = -_unit(_unit(poses[:, :3, 1]).sum(0) + 1e-3 * _unit(poses[middle, :3, 1]))
+        self.up = _up(_unit(poses[:, :3, 0]), _unit(poses[:, :3, 1]), middle)
 
         offsets = positions - self.focus
         side = _unit(np.cross(self.up, offsets[middle] + 1e-6 * poses[middle, :3, 1]))
@@ -88,6 +88,12 @@ def _meeting_point(positions: np.ndarray, forwards: np.ndarray) -> np.ndarray | 
     point = np.linalg.solve(across.sum(0), np.einsum("nij,nj->i", across, positions))
     in_front = np.einsum("ni,ni->n", point - positions, forwards) > 1e-6
     return point if in_front.mean() > 0.75 else None
+
+
+def _up(rights: np.ndarray, downs: np.ndarray, middle: int) -> np.ndarray:
+    """Cameras tilt but seldom roll: their mean up, less its share along their right axes."""
+    mean_up = -downs.mean(0) - 1e-3 * downs[middle]  # the mean alone may be zero
+    return _unit(np.linalg.solve(rights.T @ rights / len(rights) + 0.01 * np.eye(3), mean_up))
 
 
 def _remoteness(positions: np.ndarray) -> np.ndarray:
