@@ -8,6 +8,7 @@ COMMANDS = {
     "render": "play a trained scene from a camera or along a path",
     "eval": "score a trained scene on its held-out cameras",
     "view": "look around a trained scene in a browser",
+    "export": "write a scene for other viewers, or as one small file",
     "bench": "time rendering and training steps",
     "check": "look a dataset over without training",
     "calibrate": "find the poses and time offsets of bare videos",

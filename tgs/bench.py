@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import rich
 from rich.table import Table
@@ -28,7 +28,7 @@ class BenchOptions:
     """Render a sequence and time training steps, on a trained model or on seeded workloads."""
 
     model: Path | None = None
-    """A run folder or a model file, in place of the workloads."""
+    """A run folder, a model file, a compact file or a 3DGS .ply, in place of the workloads."""
     workloads: tuple[str, ...] = ()
     """Of tiny, cpu, cpu-dead, n3dv, n3dv-dead, all-live, 4k and long. Default: n3dv, or cpu there."""
     method: Method = "tad"
@@ -61,7 +61,8 @@ def _measure(name: str, options: BenchOptions) -> dict[str, Any]:
     from tgs.benchmark.workloads import make_model
 
     model = tgs.load(options.model) if options.model else None
-    method = model.method if model else options.method
+    # A static scene has no method of its own. Any has rates for it.
+    method = model.method if model and model.method in get_args(Method) else options.method
     recipe = replace(resolve(TrainConfig, method, ""), optimizer=options.optimizer)
     model = model or make_model(WORKLOADS[name], recipe)
     return time_rendering(model, options.frames) | time_training(model, recipe, options.steps)

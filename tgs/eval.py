@@ -16,7 +16,7 @@ class EvalOptions:
     """Score a trained scene on its held-out cameras, and draw the scores and the errors."""
 
     model: Path
-    """A run folder or a model file."""
+    """A run folder, a model file, a compact file or a 3DGS .ply."""
     data: str | None = None
     """The dataset. Default: the one that the run was trained on."""
     json: Path | None = None

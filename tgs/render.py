@@ -14,7 +14,7 @@ from tgs.ranges import Backend
 @dataclass(frozen=True, kw_only=True)
 class _Files:
     model: Path
-    """A run folder or a model file."""
+    """A run folder, a model file, a compact file or a 3DGS .ply."""
     out: Path
     """FILE.mp4, or a folder for one PNG a frame."""
 

@@ -15,7 +15,7 @@ class ViewOptions(Address):
     """Look around a trained scene in a browser, until Ctrl-C."""
 
     model: Path
-    """A run folder or a model file."""
+    """A run folder, a model file, a compact file or a 3DGS .ply."""
     backend: Backend = "auto"
 
 

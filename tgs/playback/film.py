@@ -13,7 +13,7 @@ from tgs.errors import TgsError
 from tgs.limits import MAX_FRAMES, check_count, check_image_size
 from tgs.models.model import Model
 from tgs.playback.false_color import depth_percentiles, depth_picture
-from tgs.playback.options import FilmOptions
+from tgs.playback.options import FilmOptions, frame_range
 from tgs.playback.rig import Rig
 
 STILL_SECONDS = 4.0
@@ -122,7 +122,5 @@ def _checked_span(model: Model, options: FilmOptions) -> tuple[int, int]:
     trained = f"the model has frames 0 to {model.frame_count - 1}"
     if options.freeze is not None and not 0 <= options.freeze <= model.frame_count - 1:
         raise TgsError(f"--freeze {options.freeze:g}: {trained}")
-    start, stop = options.frames or (0, model.frame_count)
-    if not 0 <= start < stop <= model.frame_count:
-        raise TgsError(f"--frames {start} {stop}: {trained}, and STOP is excluded")
-    return start, stop
+    frames = frame_range(options.frames, model.frame_count)
+    return frames.start, frames.stop

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import tyro
 
+from tgs.errors import TgsError
+
 
 @dataclass(frozen=True, kw_only=True)
 class FilmOptions:
@@ -24,3 +26,13 @@ class FilmOptions:
     """Width and height. Another shape is cropped from the camera's view."""
     depth: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
     """Show depth instead of colour: red is near, blue far."""
+
+
+def frame_range(frames: tuple[int, int] | None, count: int) -> range:
+    """The value of `--frames`, for a model of `count` frames."""
+    start, stop = frames or (0, count)
+    if not 0 <= start < stop <= count:
+        raise TgsError(
+            f"--frames {start} {stop}: the model has frames 0 to {count - 1}, and STOP is excluded"
+        )
+    return range(start, stop)

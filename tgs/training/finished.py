@@ -39,17 +39,29 @@ class FinishedRun:
             capture = replace(capture, val=[])
         if not scored_tracks(capture):
             raise TgsError(f"{self.file} has no camera to score: train with --test-cameras NAME")
+        self._check(capture, scored_tracks(capture), options.data)
+        return capture
+
+    def whole_capture(self, data: str | None) -> Capture:
+        """With the training cameras. Only the run's settings say which those were."""
+        if self.config is None:
+            raise TgsError(f"there is no config.toml beside {self.file} to say how it was trained")
+        options = self._data_options(data)
+        capture = load_capture(options)
+        self._check(capture, capture.train, options.data)
+        return capture
+
+    def _check(self, capture: Capture, tracks: list[Track], data: str) -> None:
         if capture.frame_count != self.model.frame_count:
             raise TgsError(
-                f"{options.data} gives {capture.frame_count} frames, but {self.file} was trained "
+                f"{data} gives {capture.frame_count} frames, but {self.file} was trained "
                 f"on {self.model.frame_count}. Keep the run's config.toml beside the model"
             )
-        for track in scored_tracks(capture):
+        for track in tracks:
             if self.config and not self._knows(track):
                 raise TgsError(
-                    f"{self.file} was not trained on {options.data}: camera {track.name} differs"
+                    f"{self.file} was not trained on {data}: camera {track.name} differs"
                 )
-        return capture
 
     def _data_options(self, data: str | None) -> DataOptions:
         if self.config:

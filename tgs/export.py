@@ -1,0 +1,129 @@
+"""`tgs export`: write a trained scene for other viewers, or as one small file."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from tgs import cli
+from tgs.console import say
+from tgs.errors import TgsError
+from tgs.playback.options import frame_range
+from tgs.ranges import Backend
+
+if TYPE_CHECKING:
+    from tgs.data.capture import Capture
+    from tgs.metrics.evaluate import Draw
+    from tgs.models.model import Model
+
+MOST_LOSS = 10.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportOptions:
+    """Write a trained scene for other viewers, or as one small file, and say what that cost."""
+
+    model: Path
+    """A run folder, a model file, a compact file or a 3DGS .ply."""
+    format: Literal["ply", "splatv", "compact"]
+    """ply: a file for each frame, for SuperSplat and brush. splatv: one file, for web players.
+    compact: one small file that every tgs command opens."""
+    out: Path
+    """A file, or for ply a folder."""
+    frames: tuple[int, int] | None = None
+    """For ply and splatv: frames START to STOP, STOP excluded."""
+    data: str | None = None
+    """The dataset, to fine-tune on and to score against. Default: the run's, if it is there."""
+    loss: float = 0.2
+    """For compact: about how many dB of PSNR to give up. More gives a smaller file."""
+    steps: int = 1000
+    """For compact: steps of fine-tuning. 0: none."""
+    backend: Backend = "auto"
+
+
+def export(options: ExportOptions) -> None:
+    _check(options)
+    from tgs.formats import exports
+    from tgs.formats.shrink import Photos
+    from tgs.splatting.backend import init
+    from tgs.training.finetune import fine_tune
+    from tgs.training.finished import FinishedRun
+
+    init(options.backend)
+    run = FinishedRun(options.model)
+    model, files = run.model, [options.out]
+    frames = frame_range(options.frames, model.frame_count)
+    exports.check_out(options.out, options.format, run.file)
+    if options.format == "compact":
+        capture = _if_at_hand(run.whole_capture, options.data, "Nothing is fine-tuned")
+        photos = None
+        if capture and run.config:
+            tune = partial(fine_tune, capture=capture, recipe=run.config, steps=options.steps)
+            photos = Photos(capture, tune if options.steps else None)
+        draw = exports.export_compact(model, options.loss, photos, options.out)
+    else:
+        paths = exports.ply_paths(options.out, frames) if options.format == "ply" else {}
+        capture = _if_at_hand(run.held_out_capture, options.data, "No photo is scored")
+        if paths:
+            draw, files = exports.export_ply(model, paths), list(paths.values())
+        else:
+            draw = exports.export_splatv(model, frames, options.out)
+    size, before = sum(file.stat().st_size for file in files), run.file.stat().st_size
+    ratio = f", {before / size:,.1f} times smaller" if options.format == "compact" else ""
+    print(f"Wrote {options.out}: {size / 1e6:,.2f} MB{ratio}")
+    _print_cost(model, draw, frames, capture)
+
+
+def _check(options: ExportOptions) -> None:
+    if not 0 < options.loss <= MOST_LOSS:
+        raise TgsError(f"--loss must be above 0 and at most {MOST_LOSS:g} dB, not {options.loss:g}")
+    if options.steps < 0:
+        raise TgsError(f"--steps must be at least 0, not {options.steps}")
+    if options.frames and options.format == "compact":
+        raise TgsError("a compact file holds the whole clip: leave out --frames")
+
+
+def _if_at_hand(
+    load: Callable[[str | None], "Capture"], data: str | None, otherwise: str
+) -> "Capture | None":
+    """Data that was asked for must load. The run's own may have gone."""
+    try:
+        return load(data)
+    except TgsError as error:
+        if data is not None:
+            raise
+        say(f"{otherwise}, since {error}")
+        return None
+
+
+def _print_cost(model: "Model", draw: "Draw", frames: range, capture: "Capture | None") -> None:
+    from tgs.formats import probes
+    from tgs.formats.cameras import usual_cameras
+    from tgs.metrics.fidelity import psnr
+    from tgs.metrics.record import scored_tracks
+
+    cameras = list(usual_cameras(model, probes.JUDGED).values())
+    views = probes.probes_of_cameras(cameras, probes.JUDGED, frames)
+    likeness = psnr(probes.Likeness(model, views).squared_error(draw))
+    print(f"PSNR against the model's own images: {likeness:.1f} dB")
+    if capture and (
+        photos := probes.probes_of_tracks(scored_tracks(capture), probes.JUDGED, frames)
+    ):
+        before, after = (
+            probes.psnr_on_photos(each, photos, capture.alpha, model.background)
+            for each in (probes.drawing(model), draw)
+        )
+        print(
+            f"PSNR on a sample of the held-out photos: {after:.2f} dB, "
+            f"from {before:.2f} ({after - before:+.2f})"
+        )
+
+
+def main(args: Sequence[str] | None = None) -> None:
+    with cli.friendly_errors():
+        export(cli.parse(ExportOptions, "export", args))
+
+
+if __name__ == "__main__":
+    main()

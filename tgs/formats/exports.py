@@ -1,0 +1,89 @@
+"""Writing a model in each format. Each writer returns a way to draw what a reader will get."""
+
+import shutil
+from pathlib import Path
+
+import torch
+
+from tgs.camera import Camera
+from tgs.console import say, track
+from tgs.errors import TgsError
+from tgs.formats.compact import read_compact, write_compact
+from tgs.formats.load import format_of
+from tgs.formats.ply import read_ply, write_ply
+from tgs.formats.probes import drawing
+from tgs.formats.shrink import Photos, shrink
+from tgs.formats.spacetime import fit_spacetime, time_of
+from tgs.formats.splatv import as_records, from_records, write_splatv
+from tgs.metrics.evaluate import Draw
+from tgs.models.model import Model
+from tgs.splatting.rasterize import rasterize
+
+
+def check_out(out: Path, kind: str, source: Path) -> None:
+    """An export replaces nothing but an earlier one of its kind."""
+    if out.exists() and out.samefile(source):
+        raise TgsError(f"{out} is the model being exported: give another --out")
+    if out.is_dir() and kind != "ply":
+        raise TgsError(f"{out} is a folder: give a file's name, such as {out / _EXAMPLES[kind]}")
+    if out.is_file() and out.stat().st_size and format_of(out) != kind:
+        raise TgsError(f"{out} exists and is not a {kind} file: give another --out")
+
+
+_EXAMPLES = {"splatv": "scene.splatv", "compact": "scene.tgs"}
+
+
+def ply_paths(out: Path, frames: range) -> dict[int, Path]:
+    """One file for each frame in a folder, or FILE.ply for a single frame."""
+    if out.is_file() or (out.suffix.lower() == ".ply" and not out.is_dir()):
+        if len(frames) > 1:
+            raise TgsError(
+                f"{out} can hold one frame: give a folder for all {len(frames):,}, "
+                f"or --frames {frames[0]} {frames[0] + 1}"
+            )
+        return {frames[0]: out}
+    paths = {frame: out / f"frame_{frame:06}.ply" for frame in frames}
+    if others := set(out.glob("frame_*.ply")) - set(paths.values()):
+        raise TgsError(f"{min(others)} would join the sequence: give another --out")
+    return paths
+
+
+def export_ply(model: Model, paths: dict[int, Path]) -> Draw:
+    for index, (frame, path) in enumerate(track(paths.items(), "Writing")):
+        write_ply(model, frame, path)
+        if index == 0:
+            _check_room(path, sum(not later.exists() for later in paths.values()))
+
+    def draw(camera: Camera, frame: float) -> torch.Tensor:
+        nearest = min(max(round(frame), min(paths)), max(paths))
+        return read_ply(paths[nearest]).render(camera).color
+
+    return draw
+
+
+def _check_room(first: Path, more: int) -> None:
+    needed, free = more * first.stat().st_size, shutil.disk_usage(first.parent).free
+    if needed > free:
+        raise TgsError(
+            f"{first.parent}: the sequence needs about {needed / 1e9:,.1f} GB, and "
+            f"{free / 1e9:,.1f} GB are free. Choose fewer --frames, or another format"
+        )
+
+
+def export_splatv(model: Model, frames: range, out: Path) -> Draw:
+    records = as_records(fit_spacetime(model, frames))
+    write_splatv(records, model, out)
+    stored = from_records(records)
+
+    def draw(camera: Camera, frame: float) -> torch.Tensor:
+        gaussians = stored.at(time_of(frame, frames))
+        return rasterize(*gaussians, camera, background=model.background, near=model.near).color
+
+    return draw
+
+
+def export_compact(model: Model, loss: float, photos: Photos | None, out: Path) -> Draw:
+    small, grids = shrink(model, loss, photos)
+    write_compact(small, grids, out)
+    say(f"Kept {small.count:,} of {model.count:,} Gaussians")
+    return drawing(read_compact(out))

@@ -1,0 +1,40 @@
+"""A little more training for a finished model, so that it makes up for Gaussians that it lost."""
+
+from dataclasses import replace
+
+from tgs.data.capture import Capture
+from tgs.models.gaussians import Gaussians
+from tgs.models.model import Model
+from tgs.training.observers import progress_bar
+from tgs.training.options import LossOptions, Recipe, ScheduleOptions
+from tgs.training.schedule import NOMINAL_STEPS
+from tgs.training.trainer import Trainer
+
+SPATIAL_SHARE = 0.1  # of the run's first rates of position and motion
+DECAY = 10.0  # of all rates, over these steps
+
+
+def fine_tune(model: Model, capture: Capture, recipe: Recipe, steps: int) -> Model:
+    """On the training cameras, with no densification and no penalties. It takes over the model."""
+    never = NOMINAL_STEPS
+    brief = replace(
+        recipe,
+        steps=steps,
+        rates=_gentler(recipe.rates, model.groups[-1]),
+        static_rates=_gentler(recipe.static_rates, model.groups[0]),
+        densify=replace(recipe.densify, start=never, stop=0, reset_every=0, replace_until=0),
+        loss=LossOptions(
+            ssim=recipe.loss.ssim,
+            color_correction=recipe.loss.color_correction,
+            random_background=recipe.loss.random_background,
+        ),
+        schedule=ScheduleOptions(decay=DECAY, final_decay=DECAY, band_every=0),
+    )
+    trainer = Trainer(model, capture, brief)
+    with progress_bar(trainer) as show:
+        return trainer.run([show])
+
+
+def _gentler(rates: dict[str, float], group: Gaussians) -> dict[str, float]:
+    slowed = (*group.spatial, "network")
+    return {name: rate * (SPATIAL_SHARE if name in slowed else 1) for name, rate in rates.items()}
