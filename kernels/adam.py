@@ -52,7 +52,10 @@ def apply(
 def apply_all(
     fused: Static, tables: Static, gaussian: Int, gradient: Value, corrections: Vec2
 ) -> None:
-    """A real loop: unrolled, the columns' addresses alone would overflow a GPU's registers."""
+    """A real loop: unrolled, the columns' addresses alone would overflow a GPU's registers.
+
+    On Vulkan, Taichi can index a vector by a variable in only one of a kernel's parallel loops.
+    """
     whole = ti.static(gradient.n // RUN)
     for run in range(whole):
         part = ti.Vector([gradient[run * RUN + i] for i in ti.static(range(RUN))])

@@ -44,11 +44,6 @@ def basis(band: int, direction: Any) -> Any:
     return tensor(band_functions(band, *entries(direction)))
 
 
-def all_functions(degree: int, direction: Any) -> Any:
-    bands = (entries(basis(band, direction)) for band in range(1, degree + 1))
-    return tensor([C0, *(function for band in bands for function in band)])
-
-
 def basis_backward(band: int, direction: Any, d_basis: Any) -> Any:
     """The gradient of the direction, up to a multiple of the direction itself."""
     x, y, z = entries(direction)
@@ -72,6 +67,11 @@ def as_rows(coefficients: Any) -> Any:
     """A band's coefficients as a matrix, with RGB in each row."""
     values = entries(coefficients)
     return tensor([values[i : i + 3] for i in range(0, len(values), 3)])
+
+
+def outer(functions: Any, color: Any) -> Any:
+    """Each function times the colour, in the order of the coefficients."""
+    return tensor([function * c for function in entries(functions) for c in entries(color)])
 
 
 @ti.func

@@ -48,7 +48,7 @@ def slopes_at(slopes: Array, color: Int, y: Int, x: Int) -> Value:
 @ti.func
 def locate(thread: Int, across: Int) -> Values:
     """A thread's colour, lane, and its tile's corner in the bordered planes."""
-    color, tile = (thread >> 8) % 3, (thread >> 8) // 3
+    color, tile = thread // THREADS % 3, thread // THREADS // 3
     top, left = tile // across * TILE + BORDER_Y, tile % across * TILE + BORDER_X
     return color, thread & (THREADS - 1), top, left
 

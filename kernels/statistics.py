@@ -26,6 +26,11 @@ COLUMNS = len(Statistics.members)
 WEIGHT, ADAM_STEPS = map(list(Statistics.members).index, ("weight", "steps"))
 
 
+def vad_weight(visibility: Any) -> Any:
+    """σ(t), or 0 where it is too faint to count: in a kernel, or on a tensor."""
+    return visibility * (visibility > MIN_VISIBILITY)
+
+
 @ti.func
 def accumulate(
     channels: Static, weighted: Int, old: Statistics, view: View, g: Slice, s: Shape, sums: Value
@@ -33,7 +38,7 @@ def accumulate(
     """VAD: Σσ(t)·g / Σσ(t). Unweighted, the denominator is left to `count_in_frustum`."""
     new = old
     counts = ti.select(g.visibility > MIN_VISIBILITY, 1.0, 0.0)
-    weight = ti.select(weighted, g.visibility * counts, 1.0)
+    weight = ti.select(weighted, vad_weight(g.visibility), 1.0)
     new.gradient += weight * (Vec2(*centre_gradient(s, sums[1], sums[2])) * view.size / 2).norm()
     new.weight += ti.select(weighted, weight, 0.0)
     new.counted += counts

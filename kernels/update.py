@@ -7,7 +7,7 @@ fits in a GPU's registers. A splat that reached no pixel, being off screen or hi
 from tgs.kernels.adam import apply, apply_all, bias_corrections
 from tgs.kernels.cull import THREADS, gaussian_in, slot_stop
 from tgs.kernels.geometry import is_finite, sigmoid, unit, unit_backward
-from tgs.kernels.harmonics import C0, all_functions, basis_backward
+from tgs.kernels.harmonics import C0, as_rows, basis, basis_backward, outer
 from tgs.kernels.motion import RGB, Slice, SliceGradient, read_constants, read_row
 from tgs.kernels.projection import normal_backward, normal_picker, project_backward, ray_to
 from tgs.kernels.refine import refined, refined_backward
@@ -16,6 +16,8 @@ from tgs.kernels.splat import DEPTH, HIDDEN, LOG_OPACITY, MOMENTS, read_features
 from tgs.kernels.statistics import ADAM_STEPS, accumulate, read_statistics, write_statistics
 from tgs.kernels.table import cell, flatten, load, store
 from tgs.kernels.view import OVERFLOW, View, read_view
+
+AT_ONCE = 3  # functions of the harmonics whose loads are in flight together
 
 # Weights of Σ opacity·stopgrad(fade), Σ smallest scale and Σ brevity, over the splats drawn.
 OPACITY_PENALTY, FLATNESS_PENALTY, BREVITY_PENALTY = PENALTIES = range(3)
@@ -46,24 +48,22 @@ def shade_backward(
     corrections: Vec2,
 ) -> Vec3:
     """Use the gradient of each band of colour, and return that of the ray from the camera."""
+    d_constant = d_color * ti.static(1 if degree == RGB else C0)
+    apply(fused, tables, gaussian, first, d_constant, corrections)
     direction, d_direction = unit(ray), Vec3(0.0)
-    if ti.static(degree <= 0):
-        apply(
-            fused,
-            tables,
-            gaussian,
-            first,
-            d_color * ti.static(C0 if degree == 0 else 1),
-            corrections,
-        )
-    else:
-        functions = all_functions(degree, direction)
-        d_functions = ti.Vector.zero(ti.f32, functions.n)
-        for k in range(ti.min(ti.cast(view.degree, ti.i32) + 1, degree + 1) ** 2):
-            d_functions[k] = load(tables[0], gaussian, first + 3 * k, 3).dot(d_color)
-            apply(fused, tables, gaussian, first + 3 * k, functions[k] * d_color, corrections)
-        for band in ti.static(range(1, degree + 1)):
-            d_direction += basis_backward(band, direction, d_functions[band**2 : (band + 1) ** 2])
+    for band in ti.static(range(1, degree + 1)):
+        if band <= view.degree:
+            functions = basis(band, direction)
+            d_functions = ti.Vector.zero(ti.f32, functions.n)
+            for k in ti.static(range(0, functions.n, AT_ONCE)):
+                count = ti.static(min(AT_ONCE, functions.n - k))
+                column = ti.static(first + 3 * (band * band + k))
+                pulls = as_rows(load(tables[0], gaussian, column, 3 * count)) @ d_color
+                for i in ti.static(range(count)):
+                    d_functions[k + i] = pulls[i]
+                gradient = outer(functions[k : k + count], d_color)
+                apply(fused, tables, gaussian, column, gradient, corrections)
+            d_direction += basis_backward(band, direction, d_functions)
     return unit_backward(ray, d_direction)
 
 

@@ -29,7 +29,7 @@ def load_capture(options: DataOptions, held_out_only: bool = False) -> Capture:
     if is_demo(options):
         from tgs.data.demo import load_demo
 
-        return load_demo(options)
+        return load_demo(options, held_out_only)
 
     from tgs.data.agreement import QUICK, match_neighbours
     from tgs.data.cache import FrameCache

@@ -1,13 +1,26 @@
 """The fused image loss: from a canvas's image and an 8-bit target to the canvas's gradient."""
 
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
+
+import torch
 
 from tgs.kernels import exposure, loss_cpu, loss_gpu, runtime, ssim, target
 from tgs.kernels.launch import Launch
 from tgs.splatting.buffer import Buffer
 from tgs.splatting.canvas import Canvas
 from tgs.splatting.pipeline import Pipeline
+
+
+class Comparison(NamedTuple):
+    """What the loss compared: [3, H, W] images, both times each pixel's [H, W] weight."""
+
+    render: torch.Tensor
+    """After the camera's colour correction."""
+    truth: torch.Tensor
+    weight: torch.Tensor
+    gain: torch.Tensor
+    """[3, 1, 1] the factor in that correction."""
 
 
 class ImageLoss:
@@ -27,6 +40,7 @@ class ImageLoss:
         arrays = (self._totals, self.exposure, pipeline.counters, self._losses)
         self._finish = Launch(exposure.finish, *(buffer.array for buffer in arrays))
         self._launches: WeakKeyDictionary[Canvas, tuple[Launch, Launch]] = WeakKeyDictionary()
+        self._planes: WeakKeyDictionary[Canvas, Buffer] = WeakKeyDictionary()
 
     def __call__(self, canvas: Canvas, pixels: Any, camera: int = 0, shrink: int = 1) -> None:
         """`pixels` is a kernel's uint8 array [H, W, 3 or 4], `shrink` times the canvas's size."""
@@ -37,11 +51,25 @@ class ImageLoss:
         compare(camera)
         self._finish(camera, self.exposure_rate)
 
+    def comparison(self, canvas: Canvas, camera: int) -> Comparison:
+        """Of the last call with this canvas, for further losses to use."""
+        planes = self._planes[canvas].read()[:, ssim.BORDER_Y :, ssim.BORDER_X :]
+        render, truth, weight = planes[:, : canvas.height, : canvas.width].split(3)
+        gain = 1 + self.exposure.read()[camera, :, exposure.GAIN, None, None]
+        return Comparison(render, truth, weight[0], gain)
+
     def take_total(self) -> float:
         """The sum of the losses since the last call. This waits for the device."""
         total = float(self._losses.read().sum())
         self._losses.clear()
         return total
+
+    def centre_exposure(self) -> None:
+        """Make the mean correction zero, so that the scene has the colours of the mean camera."""
+        table = self.exposure.read()
+        values = table[..., : exposure.MEANS]
+        values -= values.mean(0)
+        self.exposure.write(table)
 
     def _bind(self, canvas: Canvas) -> tuple[Launch, Launch]:
         bordered = (canvas.padded[0] + 2 * ssim.BORDER_Y, canvas.padded[1] + 2 * ssim.BORDER_X)
@@ -49,6 +77,7 @@ class ImageLoss:
             Buffer.zeros(ssim.PLANES, *bordered),
             Buffer.zeros(3 * ssim.SLOPES, *bordered),
         )
+        self._planes[canvas] = planes
         inputs = (canvas.image, self._view, self.exposure, planes, canvas.gradient)
         prepare = Launch(
             target.prepare,

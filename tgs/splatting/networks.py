@@ -21,7 +21,7 @@ class Networks:
     ) -> None:
         self._motion, self._count, self._tables = motion, count, tables
         self._net = network.layout_of(motion)
-        self.weights = Buffer.of(weights)
+        self.weights = Buffer.of(weights.detach().clone())  # a new tensor is aligned for SIMD
         self.scratch = Buffer.empty(network.scratch_size(self._net, count))
         self._biases = Buffer.empty(self._net.heads * network.HIDDEN)
 

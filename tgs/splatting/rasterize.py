@@ -1,6 +1,8 @@
 """Draw any model's Gaussians."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import torch
 
@@ -16,7 +18,11 @@ from tgs.splatting.buffer import torch_device
 from tgs.splatting.canvas import Image
 from tgs.splatting.cloud import Cloud
 from tgs.splatting.table import join_columns
+from tgs.splatting.update import Update, named_statistics
 from tgs.splatting.view import BLACK, NEAR, Color, View
+
+Listener = Callable[[torch.Tensor, torch.Tensor], None]
+"""Takes the [N] lengths of the centres' gradients, in half-images, and [N] which were drawn."""
 
 
 def rasterize(
@@ -31,13 +37,14 @@ def rasterize(
     near: float = NEAR,
     depth: bool = False,
     normals: bool = False,
-    listener: autograd.Listener | None = None,
+    listener: Listener | None = None,
 ) -> Image:
     """An image that torch's autograd can differentiate by the five tensors.
 
     means [N, 3]; quats [N, 4], wxyz and of any length; scales [N, 3] and opacities [N], both
     activated; colors as RGB [N, 3], or as harmonics [N, K, 3] with K = 1, 4, 9 or 16.
     A Gaussian with a value that is not finite is left out, and its gradient is zero.
+    The backward pass calls `listener` with what densification needs: see `tgs.VAD`.
     """
     init()
     count, degree = len(means), _degree(colors)
@@ -51,7 +58,13 @@ def rasterize(
     rows = join_columns([column.to(torch_device(), torch.float32) for column in columns])
     clouds = [Cloud(PLAIN, degree, rows, {})] if count else []
     view = View(camera, background=background, near=near)
-    return autograd.draw(clouds, [rows], view, Channels(depth, normals), listener)
+    tell = partial(_tell, listener) if listener else None
+    return autograd.draw(clouds, [rows], view, Channels(depth, normals), tell)
+
+
+def _tell(listener: Listener, updates: list[Update]) -> None:
+    seen = named_statistics(updates[0].statistics.read())
+    listener(seen["gradient"], seen["weight"] > 0)
 
 
 def _degree(colors: torch.Tensor) -> int:

@@ -9,30 +9,22 @@ from tgs.training.order import sort_keys
 from tgs.training.scores import replacement_scores, urgency
 
 RESET_OPACITY = 0.01
-_CAMERAS_AT_ONCE = 64
 
 
 class Densifier:
-    """Nothing is kept within `clearance` of the [n, 3] `cameras`."""
+    def __init__(self, options: DensifyOptions, clip: Clip, budget: int) -> None:
+        self.budget, self._options, self._clip = budget, options, clip
 
-    def __init__(
-        self,
-        options: DensifyOptions,
-        clip: Clip,
-        budget: int,
-        cameras: torch.Tensor,
-        clearance: float,
-    ) -> None:
-        self.budget = budget
-        self._options, self._clip = options, clip
-        self._cameras, self._clearance = cameras, clearance
+    def densify(self, learners: list[Learner], side: float, generator: torch.Generator) -> None:
+        """Double those whose gradient passes the threshold: the most urgent, if not all fit.
 
-    def densify(self, learners: list[Learner], generator: torch.Generator) -> None:
-        """Double those whose gradient passes the threshold: the most urgent, if not all fit."""
+        A splat of so many pixels has a gradient that falls with `side`, the root of an image's area.
+        """
+        scale = side / (self._options.reference_side or side)
         keeps = [self._survivors(learner.group) for learner in learners]
         larges = [self._is_large(learner.group) for learner in learners]
         scores = [
-            urgency(learner, large, self._options, self._clip) * keep
+            urgency(learner, large, self._options, self._clip) * scale * keep
             for learner, large, keep in zip(learners, larges, keeps, strict=True)
         ]
         chosen = _best(scores, self.budget - sum(int(keep.sum()) for keep in keeps), least=1.0)
@@ -54,13 +46,7 @@ class Densifier:
 
     def _survivors(self, group: Gaussians) -> torch.Tensor:
         keep = (group.opacities() >= self._options.min_opacity) & group.rows.sum(1).isfinite()
-        keep &= group.sizes().isfinite()
-        for cameras in self._cameras.split(_CAMERAS_AT_ONCE) if self._clearance else ():
-            centre = cameras.mean(0)  # distances by matrix product lose digits far from the origin
-            keep &= (
-                torch.cdist(group["position"] - centre, cameras - centre).amin(1) > self._clearance
-            )
-        return keep
+        return keep & group.sizes().isfinite()
 
     def _is_large(self, group: Gaussians) -> torch.Tensor:
         is_large = group.sizes() > self._options.clone_size * self._clip.extent

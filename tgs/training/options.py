@@ -28,6 +28,8 @@ class DensifyOptions:
     tat_beta: Positive = 0.3
     threshold: Positive = 2e-4
     """τ, on the mean gradient of a Gaussian's centre, in half-images."""
+    reference_side: Amount = 1200.0
+    """Thresholds hold for images of this side squared, and rise for smaller ones. 0: for all."""
     absolute_threshold: Amount = 0.0
     """If not 0, large Gaussians split on their pixels' absolute gradients instead (AbsGS)."""
     start: Whole = 500
@@ -56,6 +58,15 @@ class LossOptions:
     """The weight of their mean smallest scale, as a share of the scene's extent."""
     lifespan: Amount = 0.0
     """The weight of their mean 1/lifespan, in seconds, where the method defines one (sharptime)."""
+    lpips: Amount = 0.0
+    """The weight of LPIPS. It is slow, and downloads VGG's weights the first time."""
+    lpips_every: Count = 4
+    """It is computed on one image in this many."""
+    lpips_crop: Annotated[int, Meta(ge=16)] = 512
+    """The side of the random square that it is computed on."""
+    normals: Amount = 0.0
+    """The weight of the L1 distance between rendered normals and those of the rendered depth."""
+    normals_start: Whole = 7_500
     color_correction: Amount = 1e-3
     """The rate at which each training camera learns a gain and an offset. 0: none."""
     random_background: Switch = True
@@ -80,7 +91,7 @@ class ScheduleOptions:
 class SceneOptions:
     background: tuple[Share, Share, Share] = (0.0, 0.0, 0.0)
     clearance: Share = 0.5
-    """Nothing is drawn or kept nearer to a camera than this share of the nearest seeds' depth."""
+    """The near plane, as a share of the nearest seeds' depth. It hides floaters."""
 
 
 @dataclass(frozen=True, kw_only=True)

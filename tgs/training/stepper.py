@@ -10,6 +10,7 @@ from tgs.splatting.pipeline import Pipeline
 from tgs.splatting.view import View
 from tgs.training.learner import OPTIMIZERS, FusedAdam, Learner, NetworkAdam, TorchAdam
 from tgs.training.schedule import Schedule
+from tgs.training.torch_losses import TorchLosses
 
 
 class Stepper:
@@ -19,10 +20,13 @@ class Stepper:
         self.learners, self.schedule, self._recipe = learners, schedule, schedule.recipe
         densify = self._recipe.densify
         channels = Channels(
-            absolute=densify.absolute_threshold > 0, error=densify.replace_until > densify.stop
+            normals=self._recipe.loss.normals > 0,
+            absolute=densify.absolute_threshold > 0,
+            error=densify.replace_until > densify.stop,
         )
         self.pipeline = Pipeline([], channels)
         self.loss = ImageLoss(self.pipeline, cameras, self._recipe.loss.ssim, alpha)
+        self._torch_losses = TorchLosses(schedule, self.loss)
         self.optimizers: list[FusedAdam | TorchAdam] = []
         self._network_optimizers: list[NetworkAdam] = []
         self._bind()
@@ -37,11 +41,14 @@ class Stepper:
         for adam in self._network_optimizers:
             adam.rate = self.schedule.network_rate(adam.learner.group, step)
 
-    def learn(self, view: View, pixels: Any, camera: int = 0, shrink: int = 1) -> None:
-        """Forward and backward on one image. With the fused optimizer, nothing here waits."""
+    def learn(
+        self, view: View, pixels: Any, camera: int = 0, shrink: int = 1, number: int = 0
+    ) -> None:
+        """Forward and backward on image `number`. With the fused optimizer, nothing waits."""
         can_repeat = self._recipe.optimizer == "fused"  # a step that overflowed changes nothing
         canvas = self.pipeline.draw(view) if can_repeat else self.pipeline.render(view)
         self.loss(canvas, pixels, camera, shrink)
+        self._torch_losses.add_gradients(canvas, view.camera, camera, number)
         self.pipeline.composite_backward(canvas)
         self.update()
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import islice
+from statistics import fmean
 from time import perf_counter
 
-import numpy as np
 import torch
 
 from tgs.camera import Camera
@@ -53,15 +53,7 @@ class Trainer:
         """The mean over the last chunk."""
         self._scene, self._capture = replace(model, groups=[]), capture
         self.schedule = Schedule(recipe, clip_of(capture, model.near))
-        cameras = dict.fromkeys(camera for track in capture.train for camera in track.cameras)
-        positions = torch.tensor(np.array([camera.position for camera in cameras]))
-        self.densifier = Densifier(
-            recipe.densify,
-            self.schedule.clip,
-            recipe.max_gaussians,
-            positions.to(torch_device(), torch.float32),
-            model.near if recipe.scene.clearance else 0.0,
-        )
+        self.densifier = Densifier(recipe.densify, self.schedule.clip, recipe.max_gaussians)
         if learners is None:
             learners = [Learner.of(group) for group in model.groups]
             self.densifier.prune(learners)
@@ -125,7 +117,7 @@ class Trainer:
         background = sample.random_color if is_random else self._scene.background
         time = sample.frame / self._scene.fps
         view = View(shrunk(sample.camera, shrink), time, background, self._scene.near, degree)
-        self.stepper.learn(view, sample.pixels, sample.track, shrink)
+        self.stepper.learn(view, sample.pixels, sample.track, shrink, sample.position)
 
     def _tend(self) -> None:
         schedule, step = self.schedule, self.step
@@ -133,16 +125,24 @@ class Trainer:
             schedule.densifies(step) or schedule.replaces(step) or schedule.resets_opacity(step)
         ):
             return
+        self.stepper.loss.centre_exposure()
         generator = torch.Generator(torch_device()).manual_seed(hash((self.recipe.seed, step)))
         with self.stepper.editing() as learners:
             if schedule.densifies(step):
-                self.densifier.densify(learners, generator)
+                self.densifier.densify(learners, self._image_side(step - 1), generator)
             elif schedule.replaces(step):
                 self.densifier.replace(learners, generator)
             for learner in learners:
                 if schedule.resets_opacity(step):
                     reset_opacity(learner)
                 learner.group.adjust(schedule.progress(step), self.recipe)
+
+    def _image_side(self, step: int) -> float:
+        cameras = [track.cameras[0] for track in self._capture.train]
+        return fmean(
+            (c.width * c.height) ** 0.5 / self.schedule.shrink(step, min(c.width, c.height))
+            for c in cameras
+        )
 
     def _check_health(self, skipped: int) -> None:
         if skipped > MOST_SKIPPED:
