@@ -20,7 +20,10 @@ _BATCH = 1 << 15
 _SHORTEST_CELL = 2.0  # frames
 _WIDTHS = (1e-4, 1e3)  # in clips. The widest is no fade at all.
 _RIDGE = 1e-6
+_FAINTEST_SHARE = 1e-4  # of a Gaussian's peak: fainter samples do not count
+_REFINEMENTS, _BOLDEST_STEP = 5, 3.0
 
+Fade = tuple[torch.Tensor, torch.Tensor, torch.Tensor]  # the centre, the peak and the width
 Batch = tuple[torch.Tensor, list[float]]  # rows, and the frames at which to look at them
 
 
@@ -94,10 +97,8 @@ def _fit(model: Model, samples: list[float], frames: range) -> Spacetime:
     means, quats, scales, opacities = (torch.stack(each, 1) for each in zip(*shapes, strict=True))
     quats, scales = _untangled(quats.nan_to_num(), scales)
     times = means.new_tensor([time_of(frame, frames) for frame in samples])
-    weights = opacities.square() / opacities.square().sum(1, keepdim=True)
-
-    centre, opacity, width = _fit_fade(times, opacities, weights)
-    offsets = times - centre[:, None]
+    centre, opacity, width = _fit_fade(times, opacities)
+    offsets, weights = times - centre[:, None], _weights(opacities)
     path, turn = _polynomial(offsets, means, weights, 3), _polynomial(offsets, quats, weights, 1)
     scale = (weights[..., None] * scales.log().nan_to_num()).sum(1).exp()
     color = mean_colors(model, path[:, 0], harmonics)
@@ -106,21 +107,34 @@ def _fit(model: Model, samples: list[float], frames: range) -> Spacetime:
     )
 
 
-def _fit_fade(
-    times: torch.Tensor, opacities: torch.Tensor, weights: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """The centre, peak and width. A Gaussian fade is a parabola in the opacity's logarithm.
+def _fit_fade(times: torch.Tensor, opacities: torch.Tensor) -> Fade:
+    """Gauss-Newton. The first guess ignores how a fade overshoots where the opacity is low."""
+    fade = _fade_of_logs(times, opacities.clamp(min=1e-20).log(), _weights(opacities))
+    for _ in range(_REFINEMENTS):
+        centre, peak, width = (each[:, None] for each in fade)
+        logs = (peak.log() - ((times - centre) / width).square()).clamp(min=-40)
+        change = (opacities / logs.exp() - 1).clamp(max=_BOLDEST_STEP)
+        fade = _fade_of_logs(times, logs + change, _weights(logs.exp()))
+    return fade
 
-    Weighted by the squared opacity, errors in the logarithm count as errors in the opacity would.
-    """
-    logs, middle = opacities.clamp(min=1e-20).log()[..., None], weights @ times
-    _, slope, curve = _polynomial(times - middle[:, None], logs, weights, 2)[..., 0].unbind(1)
-    top = middle - slope / (2 * curve.clamp(max=-1e-3))
+
+def _fade_of_logs(times: torch.Tensor, logs: torch.Tensor, weights: torch.Tensor) -> Fade:
+    """A fade is a parabola in the logarithm of the opacity."""
+    middle = weights @ times
+    parabola = _polynomial(times - middle[:, None], logs[..., None], weights, 2)[..., 0]
+    top = middle - parabola[:, 1] / (2 * parabola[:, 2].clamp(max=-1e-3))
     centre = top.clamp(times[0], times[-1]).half().float()  # the rest is fitted to what is stored
     squares = (times - centre[:, None]).square()
-    curve = _polynomial(squares, logs, weights, 1)[:, 1, 0].clamp(max=0)
-    peak = (weights * (logs[..., 0] - curve[:, None] * squares)).sum(1)
+    curve = _polynomial(squares, logs[..., None], weights, 1)[:, 1, 0].clamp(max=0)
+    peak = (weights * (logs - curve[:, None] * squares)).sum(1)
     return centre, peak.exp().clamp(max=1), curve.abs().rsqrt().clamp(*_WIDTHS)
+
+
+def _weights(opacities: torch.Tensor) -> torch.Tensor:
+    """[N, S] summing to 1. An error shows in the image in proportion to the opacity."""
+    shares = opacities / opacities.amax(1, keepdim=True)
+    squares = shares.where(shares > _FAINTEST_SHARE, 0).square()
+    return squares / squares.sum(1, keepdim=True)
 
 
 def _polynomial(
