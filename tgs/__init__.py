@@ -17,8 +17,9 @@ if TYPE_CHECKING:
     from tgs.splatting.backend import init
     from tgs.splatting.canvas import Image
     from tgs.splatting.rasterize import rasterize
+    from tgs.training.vad import VAD
 
-__all__ = ["Camera", "Image", "Model", "TgsError", "init", "load", "rasterize"]
+__all__ = ["VAD", "Camera", "Image", "Model", "TgsError", "init", "load", "rasterize"]
 
 # Names load on first use, so that `--help` waits for neither torch nor Taichi.
 _MODULE_OF = {
@@ -26,6 +27,7 @@ _MODULE_OF = {
     "Image": "tgs.splatting.canvas",
     "Model": "tgs.models.model",
     "TgsError": "tgs.errors",
+    "VAD": "tgs.training.vad",
     "init": "tgs.splatting.backend",
     "load": "tgs.formats.load",
     "rasterize": "tgs.splatting.rasterize",

@@ -1,0 +1,34 @@
+"""Print how much each run flickers in the still parts of its held-out videos.
+
+Run: python tools/flicker.py RUN [RUN ...]
+"""
+
+from pathlib import Path
+
+import tyro
+
+from tgs import cli
+from tgs.metrics.flicker import measure_flicker
+from tgs.metrics.record import scored_tracks
+from tgs.training.finished import FinishedRun
+
+
+def report(path: Path) -> None:
+    run = FinishedRun(path)
+    player = run.model.player()
+    for track in scored_tracks(run.held_out_capture(None)):
+        flicker = measure_flicker(lambda camera, frame: player.render(camera, frame).color, track)
+        print(
+            f"{path} {track.name}: {flicker.render:.4f} levels a frame "
+            f"(the footage: {flicker.footage:.4f}) on {flicker.still_share:.0%} of the image"
+        )
+
+
+def main(runs: list[Path], /) -> None:
+    with cli.friendly_errors():
+        for path in runs:
+            report(path)
+
+
+if __name__ == "__main__":
+    tyro.cli(main, description=__doc__)
