@@ -52,13 +52,7 @@ def apply(
 def apply_all(
     fused: Static, tables: Static, gaussian: Int, gradient: Value, corrections: Vec2
 ) -> None:
-    """A real loop: unrolled, the columns' addresses alone would overflow a GPU's registers.
-
-    On Vulkan, Taichi can index a vector by a variable in only one of a kernel's parallel loops.
-    """
-    whole = ti.static(gradient.n // RUN)
-    for run in range(whole):
-        part = ti.Vector([gradient[run * RUN + i] for i in ti.static(range(RUN))])
-        apply(fused, tables, gaussian, run * RUN, part, corrections)
-    if ti.static(gradient.n % RUN):
-        apply(fused, tables, gaussian, whole * RUN, gradient[whole * RUN :], corrections)
+    """A few columns at a time, or their addresses alone would overflow a GPU's registers."""
+    for first in ti.static(range(0, gradient.n, RUN)):
+        part = gradient[first : ti.static(min(first + RUN, gradient.n))]
+        apply(fused, tables, gaussian, first, part, corrections)

@@ -1,7 +1,8 @@
 """Compositing on GPUs: a block of 32 threads for each patch, and a column of four pixels a thread.
 
 The block walks its tile's list 32 entries at a time, and brings the splats that touch its patch
-into shared memory. The backward pass sums each splat over the warp before one atomic add.
+into shared memory. Going backward, each thread leaves its share of a few splats' sums in shared
+memory; then each thread adds up one sum of one splat, and makes one atomic add.
 
 Images are [planes, rows, columns]: the features, then alpha.
 """
@@ -18,7 +19,7 @@ from tgs.kernels.blend import along_column, blend, blend_backward
 from tgs.kernels.conventions import TILE
 from tgs.kernels.projection import centre_gradient
 from tgs.kernels.runtime import Array, Int, Static, Value, Values, Vec4, ti
-from tgs.kernels.simt import WARP, add_sums, ballot, ballot_box, block
+from tgs.kernels.simt import WARP, ballot, ballot_box, block
 from tgs.kernels.splat import FEATURES, MOMENTS, SUMS, Shape
 from tgs.kernels.tiles import LENGTH, LISTS, START
 from tgs.kernels.view import BACKGROUND, SIZE, SPLATS
@@ -26,6 +27,7 @@ from tgs.kernels.view import BACKGROUND, SIZE, SPLATS
 PATCHES = PATCHES_ACROSS * PATCHES_DOWN
 ROWS = 4  # pixels a thread
 STEPS_DOWN = [0.0, 1.0, 2.0, 3.0]
+SHARES = WARP + 1  # words for the threads' shares of one sum; odd, to spread over the banks
 
 
 def stride(features: int) -> int:
@@ -140,6 +142,22 @@ def composite(
             image[features, y + j, x] = coverage[j]
 
 
+@ti.func
+def add_up(
+    channels: Static, shared: Static, sums: Array, first: Int, count: Int, lane: Int
+) -> None:
+    """Add the shares that were left for `count` gathered splats, from the `first` on."""
+    features = ti.static(channels.features)
+    block.sync()
+    index = lane * ti.static(-(-256 // channels.sums)) >> 8  # lane // sums
+    if index < count:
+        shares = WARP * stride(features) + lane * SHARES
+        total = ti.Vector([shared[shares + i] for i in ti.static(range(WARP))]).sum()
+        splat = gathered(features, shared, first + index)[2]
+        sums[splat, lane - index * channels.sums] += total
+    block.sync()
+
+
 @ti.kernel
 def composite_backward(
     channels: Static,
@@ -154,12 +172,14 @@ def composite_backward(
     sums: Array,
 ):
     features = ti.static(channels.features)
+    together = ti.static(WARP // channels.sums)  # splats that are added up at once
+    words = ti.static(WARP * stride(features) + together * channels.sums * SHARES)
     threads = tiles.shape[0] * PATCHES * WARP
     for i in range(counters[SPLATS] * SUMS):
         sums[i >> 4, i & (SUMS - 1)] = 0.0
     ti.loop_config(block_dim=WARP)
     for thread in range(threads):
-        shared, box = block.SharedArray((WARP * stride(features),), ti.f32), ballot_box()
+        shared, box = block.SharedArray((words,), ti.f32), ballot_box()
         tile, patch, lane, x, y = locate(thread, across)
         transmittance = first_transmittance(view, x, y)
         d_features = read_planes(gradient, 0, features, x, y)
@@ -179,8 +199,9 @@ def composite_backward(
             count = gather(features, shared, box, splats, entry, patch, lane)
             at += WARP
             entry = entry_at(pairs, at + lane, stop)
+            waiting = 0
             for index in range(count):
-                s, values, splat = gathered(features, shared, index)
+                s, values, _splat = gathered(features, shared, index)
                 u, top_v, peak = along_column(s, x + 0.5, y + 0.5)
                 v = top_v + s.q * Vec4(STEPS_DOWN)
                 alpha, weight, transmittance = blend(peak, v, transmittance)
@@ -197,6 +218,12 @@ def composite_backward(
                         mine[channels.absolute_sum + axis] = ti.abs(d).sum()
                 if ti.static(channels.error):
                     mine[channels.error_sum] = error.dot(weight)
-                add_sums(sums, splat, mine, lane)
+                shares = WARP * stride(features) + waiting * (channels.sums * SHARES) + lane
+                for i in ti.static(range(channels.sums)):
+                    shared[shares + i * SHARES] = mine[i]
+                waiting += 1
+                if waiting == together or index == count - 1:
+                    add_up(channels, shared, sums, index + 1 - waiting, waiting, lane)
+                    waiting = 0
             if ballot(box, transmittance.max() > 0, lane) == 0:
                 break

@@ -7,7 +7,7 @@ from tgs.kernels.table import load, row_count, store
 from tgs.kernels.view import SPLATS, read_view
 
 RUN = 8  # Gaussians that one thread tests
-THREADS = 256
+THREADS = 128
 
 
 @ti.kernel

@@ -32,6 +32,14 @@ class Launch:
         self._program: Any = None
 
     def __call__(self, *late: Any) -> None:
+        self._run(late)
+
+    def integers(self, count: int) -> list[int]:
+        """Run a kernel that returns a vector of integers, and wait for it."""
+        context = self._run(())
+        return [context.get_struct_ret_int((0, i)) for i in range(count)]
+
+    def _run(self, late: tuple[Any, ...]) -> Any:
         if self._program is None:
             self._compile(late)
         elif self._program is not runtime.program():
@@ -40,6 +48,7 @@ class Launch:
         for method, arguments in self._bound_setters + self._setters(late, len(self._bound)):
             getattr(context, method)(*arguments)
         self._program.launch_kernel(self._compiled, context)
+        return context
 
     def _compile(self, late: tuple[Any, ...]) -> None:
         primal, program = self._kernel._primal, runtime.program()

@@ -21,6 +21,7 @@ View: Any = ti.types.struct(
 )
 VIEW_FLOATS = 27
 SIZE, BACKGROUND = 19, 24  # where compositing finds the two fields that it reads
+TIME = 22
 ViewFloats: Any = ti.types.vector(VIEW_FLOATS, ti.f32)
 
 # Counters.
@@ -31,6 +32,7 @@ OVERFLOW = 3  # the pairs that an image needed and did not get; stays set until 
 STEPS = 4  # training steps that ran without overflow
 SKIPPED = 5  # of those, the ones whose loss was not finite
 COUNTERS = 6
+Counters: Any = ti.types.vector(COUNTERS, ti.i32)
 
 
 @ti.kernel
@@ -40,6 +42,12 @@ def begin(view: Array, counters: Array, always_live: Int, floats: ViewFloats):
     counters[SPLATS] = always_live
     counters[PAIRS] = 0
     counters[PLACED] = 0
+
+
+@ti.kernel
+def fetch_counters(counters: Array) -> Counters:
+    """On Vulkan and Metal, a kernel's result comes back sooner than a copy of an array."""
+    return Counters(*[counters[i] for i in ti.static(range(COUNTERS))])
 
 
 @ti.func
@@ -53,7 +61,7 @@ def read_view(view: Array) -> View:
         principal=v[17:19],
         size=v[SIZE : SIZE + 2],
         near=v[21],
-        time=v[22],
+        time=v[TIME],
         degree=v[23],
         background=v[BACKGROUND : BACKGROUND + 3],
     )

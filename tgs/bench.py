@@ -30,7 +30,7 @@ class BenchOptions:
     model: Path | None = None
     """A run folder, a model file, a compact file or a 3DGS .ply, in place of the workloads."""
     workloads: tuple[str, ...] = ()
-    """Of tiny, cpu, cpu-dead, n3dv, n3dv-dead, all-live, 4k and long. Default: n3dv, or cpu there."""
+    """Of tiny, cpu, cpu-dead, n3dv, n3dv-dead, all-live, 4k and long. Default: n3dv or cpu."""
     method: Method = "tad"
     """Of the workloads' Gaussians."""
     optimizer: Literal["fused", "torch"] = "fused"
@@ -87,6 +87,7 @@ def _rows(result: dict[str, Any]) -> dict[str, str]:
         "FPS": f"{result['fps']:,.1f}",
         "  median frame, ms": f"{result['frame_ms_median']:.3f}",
         "  99th percentile, ms": f"{result['frame_ms_p99']:.3f}",
+        "  FPS with one wait at the end": f"{result['fps_queued']:,.1f}",
         "Step, ms": f"{result['step_ms']:.3f}",
         **{f"  {name.replace('_', ' ')}": f"{ms:.3f}" for name, ms in result["stage_ms"].items()},
         "Peak memory, MB": f"{result['peak_bytes'] / 1e6:,.0f}",

@@ -18,6 +18,7 @@ from tgs.errors import TgsError
 from tgs.models.options import Method
 from tgs.training.options import TrainConfig
 from tgs.training.run_folder import RunFolder
+from tgs.training.team import Team
 from tgs.viewer.options import Address, require_viser
 
 
@@ -68,8 +69,10 @@ def parse(args: Sequence[str]) -> TrainOptions:
     )
 
 
-def train(options: TrainOptions) -> dict[str, Any]:
-    """Returns the content of the run's metrics.json."""
+def train(options: TrainOptions) -> dict[str, Any] | None:
+    """Returns the content of the run's metrics.json. Under torchrun, only rank 0 does."""
+    team = Team.of_environment()
+    team.take_card()
     scene = "demo" if is_demo(options) else Path(options.data).resolve().name
     folder = RunFolder(options.out or Path("runs") / scene)
     folder.check_free(options.resume, options.overwrite)
@@ -78,12 +81,14 @@ def train(options: TrainOptions) -> dict[str, Any]:
 
     with ExitStack() as stack:
         observers = []
-        if options.view:
+        if options.view and team.leads:
             require_viser()
             from tgs.viewer.watcher import watching
 
             observers.append(stack.enter_context(watching(options.viewer, folder.path)))
-        record = run_training(options, folder, options.resume, observers)
+        record = run_training(options, folder, options.resume, observers, team)
+    if record is None:
+        return None
     names = {"psnr": "PSNR", "ssim": "SSIM", "masked_psnr": "PSNR where it moves"}
     scores = [f"{label} {record[name]:.4g}" for name, label in names.items() if record[name]]
     size = f"{record['gaussians']:,} Gaussians in {record['train_seconds']:.0f} s"

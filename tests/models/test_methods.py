@@ -28,10 +28,10 @@ def train(method, folder, **changes):
     def observe(trainer):
         losses.append(trainer.loss)
         if trainer.step >= 150 and not checkpoint.exists():
-            save_checkpoint(trainer, config, capture, checkpoint)
+            save_checkpoint(trainer, checkpoint)
 
     model = Trainer(starting_model(capture, config), capture, config).run([observe])
-    return model, losses, load_checkpoint(checkpoint, config, capture).run()
+    return model, losses, load_checkpoint(checkpoint, capture, config).run()
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import gc
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import partial
 from statistics import fmean, median
 from time import perf_counter
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 import torch
 
 from tgs.kernels import runtime
-from tgs.kernels.view import PAIRS, SPLATS
+from tgs.kernels.view import OVERFLOW, PAIRS, SPLATS
 from tgs.models.gaussians import Clip
 from tgs.models.model import Model
 from tgs.splatting.buffer import Buffer, bytes_in_use, synchronize
@@ -48,13 +47,21 @@ def time_rendering(model: Model, frames: int) -> Results:
     for view in views[:: max(frames // STAGE_SAMPLES, 1)]:
         pipeline.render(view)
         counters.append(pipeline.read_counters())
-    times = [milliseconds(partial(pipeline.render, view)) for view in views]
+    ticks = [perf_counter()]
+    for view in views:
+        pipeline.render(view)  # returns when the device has finished
+        ticks.append(perf_counter())
+    times = (1e3 * np.diff(ticks)).tolist()
+    queued = milliseconds(lambda: [pipeline.draw(view) for view in views])
+    if pipeline.read_counters()[OVERFLOW]:
+        raise RuntimeError("views that were drawn once needed more room the second time")
     return {
         "size": [views[0].camera.width, views[0].camera.height],
         "gaussians": model.count,
         "live_gaussians": round(fmean(each[SPLATS] for each in counters)),
         "tile_pairs": round(fmean(each[PAIRS] for each in counters)),
         "fps": 1e3 / fmean(times),
+        "fps_queued": 1e3 * frames / queued,
         "frame_ms_median": median(times),
         "frame_ms_p99": float(np.percentile(times, 99)),
     }

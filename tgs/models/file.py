@@ -1,22 +1,29 @@
-"""The model file: a safetensors tensor for each field of each group, and one JSON header."""
+"""The model file: a safetensors tensor for each field of each group, and one JSON header.
+
+A long clip's pages follow, under names that start with their number. They are read when needed.
+"""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 
 from tgs.camera import Camera
 from tgs.errors import TgsError
-from tgs.files import atomic
 from tgs.kernels.network import layout_of
 from tgs.limits import MAX_GAUSSIANS, check_count
 from tgs.models.gaussians import Gaussians
 from tgs.models.kinds import KINDS
 from tgs.models.model import Model
+from tgs.models.pages import Page, Window
+from tgs.models.tensor_file import write_tensors
 from tgs.splatting.backend import init
 
 VERSION = 1
@@ -30,58 +37,91 @@ def save(
     model: Model, path: Path, extra: Mapping[str, torch.Tensor] = {}, notes: Any = None
 ) -> None:
     """A checkpoint is a model file with `extra` tensors and `notes`."""
-    header, tensors = taken_apart(model, extra)
-    with atomic(path) as scratch:
-        try:
-            save_file(tensors, scratch, {_HEADER: json.dumps(header | {"notes": notes})})
-        except SafetensorError as error:
-            raise TgsError(f"{path} could not be written: {error}") from error
+    header, tensors = _header_of(model) | {"notes": notes}, _fields_of(model.groups) | dict(extra)
+    shapes = {name: tensor.shape for name, tensor in tensors.items()}
+    for number, page in enumerate(model.pages):  # each is loaded twice, and none is kept
+        groups = page.load()
+        header["pages"][number]["groups"] = _described(groups)
+        shapes |= {f"{number}/{name}": field.shape for name, field in _fields_of(groups).items()}
+    paged = (field for page in model.pages for field in _fields_of(page.load()).values())
+    write_tensors(path, shapes, chain(tensors.values(), paged), {_HEADER: json.dumps(header)})
 
 
-def taken_apart(
-    model: Model, extra: Mapping[str, torch.Tensor] = {}
-) -> tuple[dict[str, Any], Tensors]:
+def taken_apart(model: Model) -> tuple[dict[str, Any], Tensors]:
     """The header, and copies of the tensors on the host. The compact file holds the same."""
-    header = {
+    return _header_of(model), {
+        name: tensor.detach().clone(memory_format=torch.contiguous_format).cpu()
+        for name, tensor in _fields_of(model.groups).items()
+    }
+
+
+def _header_of(model: Model) -> dict[str, Any]:
+    return {
         "version": VERSION,
         "method": model.method,
-        "groups": [
-            {"kind": group.name, "degree": group.degree, "constants": group.constants}
-            for group in model.groups
-        ],
+        "groups": _described(model.groups),
+        "pages": [{"window": asdict(page.window), "count": page.count} for page in model.pages],
         "cameras": {name: camera.to_dict() for name, camera in model.cameras.items()},
         **{name: getattr(model, name) for name in _PLAIN},
     }
-    fields = {
-        f"{group.name}.{name}": group[name] for group in model.groups for name in group.columns
-    }
-    fields |= {f"{g.name}.weights": g.weights for g in model.groups if g.weights is not None}
-    tensors = {
-        name: tensor.detach().clone(memory_format=torch.contiguous_format).cpu()
-        for name, tensor in (fields | dict(extra)).items()
-    }
-    return header, tensors
 
 
-_PLAIN = ("frame_count", "fps", "held_out", "background", "near")
+def _described(groups: Sequence[Gaussians]) -> list[dict[str, Any]]:
+    return [{"kind": g.name, "degree": g.degree, "constants": g.constants} for g in groups]
+
+
+def _fields_of(groups: Sequence[Gaussians]) -> Tensors:
+    fields = {f"{group.name}.{name}": group[name] for group in groups for name in group.columns}
+    return fields | {f"{g.name}.weights": g.weights for g in groups if g.weights is not None}
+
+
+_PLAIN = ("frame_count", "fps", "held_out", "background", "near", "time_offsets")
 
 
 def read(path: Path) -> tuple[Model, Tensors, Any]:
     """The model, the extra tensors and the notes."""
     if not path.is_file():
         raise TgsError(f"{path} does not exist. Give a finished run's folder or its {FILE_NAME}")
+    with _reading(path):
+        text, tensors = _read_folder(path, "")
+        header = json.loads(text)
+        load_page = partial(_read_page, path.absolute(), text, header)
+        return put_together(header, tensors, path, load_page), tensors, header["notes"]
+
+
+def _read_page(path: Path, text: str, header: dict[str, Any], number: int) -> list[Gaussians]:
+    with _reading(path):
+        text_now, tensors = _read_folder(path, str(number))
+        if text_now != text:
+            raise TgsError(f"{path} was replaced while in use: open it again")
+        return [_group_of(group, tensors, path) for group in header["pages"][number]["groups"]]
+
+
+def _read_folder(path: Path, folder: str) -> tuple[str, Tensors]:
+    """The header, and the tensors called FOLDER/NAME, by NAME. The file is not kept mapped."""
+    with safe_open(path, "np") as file:
+        names = ((key, *key.rpartition("/")[::2]) for key in file.keys())  # noqa: SIM118
+        return (file.metadata() or {})[_HEADER], {
+            name: torch.from_numpy(file.get_tensor(key)) for key, at, name in names if at == folder
+        }
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        with safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {})[_HEADER])
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        return put_together(header, tensors, path), tensors, header["notes"]
+        yield
     except (SafetensorError, KeyError, ValueError, TypeError) as error:
         raise TgsError(
             f"{path} is not a tgs model, or is damaged or cut short ({error})"
         ) from error
 
 
-def put_together(header: dict[str, Any], tensors: Tensors, path: Path) -> Model:
+def put_together(
+    header: dict[str, Any],
+    tensors: Tensors,
+    path: Path,
+    load_page: Callable[[int], list[Gaussians]] = lambda number: [],
+) -> Model:
     """The inverse of `taken_apart`. It takes the model's own out of `tensors`."""
     if header["version"] > VERSION:
         raise TgsError(f"{path} has format version {header['version']}: upgrade tgs")
@@ -95,6 +135,11 @@ def put_together(header: dict[str, Any], tensors: Tensors, path: Path) -> Model:
         held_out=tuple(header["held_out"]),
         background=tuple(header["background"]),
         near=float(header["near"]),
+        pages=[
+            Page(Window(**page["window"]), int(page["count"]), partial(load_page, number))
+            for number, page in enumerate(header.get("pages", ()))
+        ],
+        time_offsets=dict(header.get("time_offsets", {})),
     )
 
 

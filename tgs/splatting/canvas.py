@@ -38,6 +38,11 @@ class Image:
             normals if normals.numel() else None,
         )
 
+    def mixed(self, other: "Image", share: float) -> "Image":
+        """With this share of another image."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Image(*(a if a is None else a.lerp(b, share) for a, b in pairs))
+
 
 class Canvas:
     """Images are planes of floats, padded to whole tiles."""

@@ -64,11 +64,11 @@ class ImageLoss:
         self._losses.clear()
         return total
 
-    def centre_exposure(self) -> None:
-        """Make the mean correction zero, so that the scene has the colours of the mean camera."""
+    def detrend_exposure(self, trends: torch.Tensor) -> None:
+        """Take from the corrections all that the orthonormal [cameras, k] `trends` explain."""
         table = self.exposure.read()
-        values = table[..., : exposure.MEANS]
-        values -= values.mean(0)
+        values, trends = table[..., : exposure.MEANS], trends.to(table)
+        values -= (trends @ trends.T @ values.flatten(1)).view_as(values)
         self.exposure.write(table)
 
     def _bind(self, canvas: Canvas) -> tuple[Launch, Launch]:

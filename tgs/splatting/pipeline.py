@@ -5,7 +5,7 @@ than there is room for, it and all later ones are blank and train nothing, until
 that in `read_counters`, calls `make_room` and draws them again. `render` does all of that.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -18,9 +18,9 @@ from tgs.kernels.launch import Launch
 from tgs.kernels.project import project_cloud
 from tgs.kernels.splat import SUMS, Channels
 from tgs.kernels.tiles import MOST_PAIRS, PAIR_ROWS
-from tgs.kernels.view import COUNTERS, OVERFLOW, VIEW_FLOATS, begin
+from tgs.kernels.view import COUNTERS, OVERFLOW, VIEW_FLOATS, begin, fetch_counters
 from tgs.limits import MAX_GAUSSIANS
-from tgs.splatting.buffer import Buffer
+from tgs.splatting.buffer import Buffer, shares_memory
 from tgs.splatting.canvas import Canvas
 from tgs.splatting.cloud import Cloud
 from tgs.splatting.view import View
@@ -34,6 +34,9 @@ class Pipeline:
         self.channels = channels
         self.view = Buffer.empty(VIEW_FLOATS)
         self.counters = Buffer.zeros(COUNTERS, dtype=torch.int32)
+        self.correct_view: Callable[[], None] | None = None
+        """Changes the view on the device, before anything reads it."""
+        self._fetch_counters = Launch(fetch_counters, self.counters.array)
         self._canvases: dict[tuple[int, int], Canvas] = {}
         self._allocate_pairs(capacity)
         self.set_clouds(clouds)
@@ -94,6 +97,8 @@ class Pipeline:
 
     def project(self, view: View) -> None:
         self._begin(view.floats())
+        if self.correct_view:
+            self.correct_view()
         for launch in self._project:
             launch()
 
@@ -147,7 +152,9 @@ class Pipeline:
 
     def read_counters(self) -> list[int]:
         """Indexed by the names in `tgs.kernels.view`. This waits for the device."""
-        return self.counters.read().tolist()
+        if shares_memory():
+            return self.counters.read().tolist()
+        return self._fetch_counters.integers(COUNTERS)
 
     def make_room(self, counters: list[int]) -> bool:
         """Recover from an overflow, if there was one."""

@@ -6,7 +6,7 @@ from tgs.data.capture import Capture
 from tgs.models.gaussians import Gaussians
 from tgs.models.model import Model
 from tgs.training.observers import progress_bar
-from tgs.training.options import LossOptions, Recipe, ScheduleOptions
+from tgs.training.options import LossOptions, Recipe, RigOptions, ScheduleOptions
 from tgs.training.schedule import NOMINAL_STEPS
 from tgs.training.trainer import Trainer
 
@@ -28,6 +28,7 @@ def fine_tune(model: Model, capture: Capture, recipe: Recipe, steps: int) -> Mod
             color_correction=recipe.loss.color_correction,
             random_background=recipe.loss.random_background,
         ),
+        rig=RigOptions(refine=False),
         schedule=ScheduleOptions(decay=DECAY, final_decay=DECAY, band_every=0),
     )
     trainer = Trainer(model, capture, brief)

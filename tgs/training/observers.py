@@ -9,13 +9,14 @@ from time import perf_counter
 from rich import progress
 
 from tgs.console import console, say
+from tgs.errors import TgsError
 from tgs.training.trainer import Observer, Trainer
 
 LOG_LINES = 10  # printed over a run, where there is no terminal to draw a bar on
 
 
 @contextmanager
-def progress_bar(first: Trainer) -> Iterator[Observer]:
+def progress_bar(first: Trainer, shown: bool = True) -> Iterator[Observer]:
     steps = first.recipe.steps
     columns = (
         progress.BarColumn(),
@@ -24,7 +25,7 @@ def progress_bar(first: Trainer) -> Iterator[Observer]:
         progress.TimeRemainingColumn(),
     )
     logged = first.step * LOG_LINES // steps
-    hidden = not console.is_terminal
+    hidden = not (shown and console.is_terminal)
     with progress.Progress(*columns, console=console, refresh_per_second=2, disable=hidden) as bar:
         task = bar.add_task("compiling kernels", total=steps, completed=first.step)
 
@@ -32,7 +33,7 @@ def progress_bar(first: Trainer) -> Iterator[Observer]:
             nonlocal logged
             status = f"loss {trainer.loss:.4f}, {trainer.count:,} Gaussians"
             bar.update(task, completed=trainer.step, description=status)
-            if hidden and trainer.step * LOG_LINES // steps > logged:
+            if shown and hidden and trainer.step * LOG_LINES // steps > logged:
                 logged = trainer.step * LOG_LINES // steps
                 say(f"step {trainer.step:,} of {steps:,} at {trainer.seconds:.0f} s: {status}")
 
@@ -41,20 +42,33 @@ def progress_bar(first: Trainer) -> Iterator[Observer]:
 
 @contextmanager
 def checkpoints(save: Observer, seconds: float) -> Iterator[Observer]:
-    """Save every so many seconds. Ctrl-C and SIGTERM save too, then raise KeyboardInterrupt."""
+    """Save every so many seconds. Ctrl-C and SIGTERM save too, then raise KeyboardInterrupt.
+
+    A periodic save that fails, as on a full disk, leaves the last one in place and the run going.
+    """
     saved_at, is_stopping = perf_counter(), threading.Event()
 
     def maybe_save(trainer: Trainer) -> None:
         nonlocal saved_at
-        if is_stopping.is_set() or perf_counter() - saved_at >= seconds:
-            save(trainer)
-            saved_at = perf_counter()
         if is_stopping.is_set():
-            say(f"Stopped at step {trainer.step:,}. Run the same command with --resume to go on.")
-            raise KeyboardInterrupt
+            save(trainer)
+            _stop(f"Stopped at step {trainer.step:,}")
+        if perf_counter() - saved_at >= seconds:
+            try:
+                save(trainer)
+            except TgsError as error:
+                say(f"warning: {error}. Training goes on, and any earlier checkpoint is kept")
+            saved_at = perf_counter()
 
     with _on_signals(is_stopping.set):
         yield maybe_save
+    if is_stopping.is_set():
+        _stop("Stopped")
+
+
+def _stop(message: str) -> None:
+    say(f"{message}. Run the same command with --resume to go on.")
+    raise KeyboardInterrupt
 
 
 @contextmanager

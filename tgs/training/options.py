@@ -11,7 +11,7 @@ from msgspec import Meta
 from tgs.data.options import DataOptions
 from tgs.limits import MAX_GAUSSIANS
 from tgs.models.options import Method, MethodOptions
-from tgs.ranges import Amount, Backend, Count, Positive, Share, Switch, Whole
+from tgs.ranges import Amount, Backend, Count, Positive, Probability, Share, Switch, Whole
 from tgs.seeding.options import SeedOptions
 
 
@@ -88,6 +88,27 @@ class ScheduleOptions:
 
 
 @dataclass(frozen=True)
+class RigOptions:
+    refine: Switch = False
+    """Let each training camera learn a small change of pose, and a time offset."""
+    pose_rate: Amount = 0.05
+    """In pixels, for each of a camera's images. 0: keep the poses."""
+    time_rate: Amount = 0.05
+    """In frames, likewise. 0: keep the times."""
+    start: Whole = 500
+
+
+@dataclass(frozen=True)
+class WindowOptions:
+    """A long clip, or one on several GPUs, trains its background and then each window of time."""
+
+    frames: Annotated[int, Meta(ge=20)] = 300
+    """The longest window. --steps and --max-gaussians are for a clip of up to this length."""
+    background: Probability = 0.25
+    """The background's steps, as a share of all the windows'. It takes --steps at most."""
+
+
+@dataclass(frozen=True)
 class SceneOptions:
     background: tuple[Share, Share, Share] = (0.0, 0.0, 0.0)
     clearance: Share = 0.5
@@ -110,6 +131,8 @@ class Recipe(MethodOptions):
     densify: DensifyOptions = field(default_factory=DensifyOptions)
     loss: LossOptions = field(default_factory=LossOptions)
     schedule: ScheduleOptions = field(default_factory=ScheduleOptions)
+    rig: RigOptions = field(default_factory=RigOptions)
+    windows: WindowOptions = field(default_factory=WindowOptions)
     scene: SceneOptions = field(default_factory=SceneOptions)
     seeding: SeedOptions = field(default_factory=SeedOptions)
     rates: dict[str, Amount] = field(default_factory=dict)

@@ -1,94 +1,147 @@
 """A whole run: from a dataset to a folder with a model, its scores and a preview."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from time import perf_counter
+from pathlib import Path
 from typing import Any
 
 from tgs.config import save_config
 from tgs.console import say
 from tgs.data.capture import Capture
 from tgs.data.load import load_capture
+from tgs.errors import TgsError
 from tgs.metrics.evaluate import evaluate
 from tgs.metrics.record import build_record, scored_tracks, write_record
 from tgs.models import file
+from tgs.models.gaussians import Gaussians
 from tgs.models.model import Model
-from tgs.models.start import closest_depth, starting_groups
-from tgs.seeding.seed import seed_capture
+from tgs.models.pages import Page, Window
 from tgs.splatting.backend import init
-from tgs.splatting.view import NEAR
-from tgs.training.checkpoint import load_checkpoint, save_checkpoint
-from tgs.training.observers import checkpoints, progress_bar
-from tgs.training.options import Recipe, TrainConfig
+from tgs.training.memory import give_back
+from tgs.training.options import TrainConfig
+from tgs.training.plan import Plan
+from tgs.training.rig import largest_changes
 from tgs.training.run_folder import RunFolder
-from tgs.training.trainer import Observer, Trainer, clip_of
+from tgs.training.stages import BACKGROUND, Stage, background_stage, window_name, window_stage
+from tgs.training.start import starting_model
+from tgs.training.team import Team
+from tgs.training.trainer import Observer
+from tgs.training.windows import cut
+from tgs.training.worker import Worker
 
-SEEDS_SHARE = 0.7  # of the budget, which leaves densification some room
+CLIP = "clip"  # the only stage of a run with one window
+ALONE = Team()
 
 
 def run_training(
-    config: TrainConfig, folder: RunFolder, resume: bool = False, observers: Sequence[Observer] = ()
-) -> dict[str, Any]:
-    """Returns the content of metrics.json."""
-    init(config.backend)
+    config: TrainConfig,
+    folder: RunFolder,
+    resume: bool = False,
+    observers: Sequence[Observer] = (),
+    team: Team = ALONE,
+) -> dict[str, Any] | None:
+    """Returns the content of metrics.json, to the rank that leads."""
+    backend = init(config.backend)
     capture = load_capture(config)
-    _describe(capture)
-    with folder.claimed():
-        if resume and folder.checkpoint.exists():
-            trainer = load_checkpoint(folder.checkpoint, config, capture)
-            say(f"Resuming at step {trainer.step:,}")
-        else:
-            started = perf_counter()
-            trainer = Trainer(starting_model(capture, config), capture, config)
-            trainer.seconds = perf_counter() - started
-            say(f"Seeded {trainer.count:,} Gaussians in {trainer.seconds:.1f} s")
+    with folder.claimed() if team.leads else nullcontext():
+        with team.joined(backend == "cuda"):
+            plan = _agreed_plan(config, capture, folder, resume, team)
+            windows, worker = (
+                cut(capture.frame_count, plan.windows),
+                Worker(folder, team, observers),
+            )
+            if len(windows) > 1:
+                _train_windows(config, capture, windows, worker)
+            elif team.leads and not folder.finished(CLIP).exists():
+                worker.finish(Stage(CLIP, capture, config, partial(starting_model, capture)))
+            team.meet()
+        return _finish(config, capture, windows, folder) if team.leads else None
+
+
+def _agreed_plan(
+    config: TrainConfig, capture: Capture, folder: RunFolder, resume: bool, team: Team
+) -> Plan:
+    """The saved plan, or a new one. Every rank checks it against its own settings and data."""
+    own = Plan.of(config, capture, team.size)
+    if team.leads and not (resume and folder.can_resume):
+        folder.clear_checkpoint()
+        own.write(folder.plan)
+    token = team.meet(Plan.read(folder.plan).token if team.leads else 0)
+    if not folder.plan.exists() or (plan := Plan.read(folder.plan)).token != token:
+        raise TgsError(
+            f"rank {team.rank} does not see rank 0's {folder.path}: "
+            "give an --out that all the machines share"
+        )
+    if difference := plan.difference(own):
+        raise TgsError(f"cannot go on with the run in {folder.path}: {difference}")
+    if team.leads:
+        _describe(capture, plan.windows, team.size)
         if not folder.model.exists():  # an old run's files stay together until the new one ends
             save_config(config, folder.config)
-
-        save = partial(save_checkpoint, config=config, capture=capture, path=folder.checkpoint)
-        with (
-            progress_bar(trainer) as show,
-            checkpoints(save, config.schedule.checkpoint_seconds) as maybe_save,
-        ):
-            model = trainer.run([show, *observers, maybe_save])
-        return _finish(model, trainer.seconds, capture, config, folder)
+    return plan
 
 
-def starting_model(capture: Capture, recipe: Recipe) -> Model:
-    most = min(recipe.seeding.max_points, max(int(SEEDS_SHARE * recipe.max_gaussians), 100))
-    centres = clip_of(capture, NEAR).centres(recipe.start.centre_every)
-    seeds = seed_capture(capture, centres, replace(recipe.seeding, max_points=most), recipe.seed)
-    near = recipe.scene.clearance * closest_depth(seeds, capture) or NEAR
-    held_out = capture.val + capture.test
-    return Model(
-        method=recipe.method,
-        groups=starting_groups(seeds, recipe.method, clip_of(capture, near), recipe),
-        cameras={track.name: track.cameras[0] for track in capture.train + held_out},
-        frame_count=capture.frame_count,
-        fps=capture.fps,
-        held_out=tuple(track.name for track in scored_tracks(capture)),
-        background=recipe.scene.background,
-        near=near,
-    )
-
-
-def _describe(capture: Capture) -> None:
+def _describe(capture: Capture, windows: int, ranks: int) -> None:
     camera = capture.train[0].cameras[0]
     images = sum(len(track) for track in capture.train)
     say(
         f"{capture.name} ({capture.layout}): {images:,} training images of "
         f"{camera.width}x{camera.height} over {capture.frame_count:,} frames"
+        + (f", in {windows:,} windows" if windows > 1 else "")
     )
+    if ranks > windows:
+        say(f"warning: this run has work for only {windows} of the {ranks} ranks")
+
+
+def _train_windows(
+    config: TrainConfig, capture: Capture, windows: list[Window], worker: Worker
+) -> None:
+    folder, team = worker.folder, worker.team
+    left = [n for n in range(len(windows)) if not folder.finished(window_name(n)).exists()]
+    if team.leads and not folder.finished(BACKGROUND).exists():
+        worker.finish(background_stage(capture, config))
+    team.meet()  # no window has begun, so all the ranks have the same list
+    background, tensors, _ = file.read(folder.finished(BACKGROUND))
+    names = [track.name for track in capture.train]
+    exposures = dict(zip(names, tensors["exposure"], strict=True))
+    for number in left[team.rank :: team.size]:
+        give_back()
+        worker.finish(window_stage(capture, config, windows, number, background, exposures))
+
+
+def _assembled(folder: RunFolder, windows: list[Window]) -> tuple[Model, float]:
+    """The model, and the seconds of its first stage plus those of the busiest rank's windows."""
+    if len(windows) == 1:
+        model, _, notes = file.read(folder.finished(CLIP))
+        return model, notes["seconds"]
+    pages, busy = [], defaultdict[int, float](float)
+    for number, window in enumerate(windows):
+        path = folder.finished(window_name(number))
+        part, _, notes = file.read(path)
+        pages.append(Page(window, part.count, partial(_groups_in, path)))
+        busy[notes["rank"]] += notes["seconds"]
+    background, _, notes = file.read(folder.finished(BACKGROUND))
+    return replace(background, pages=pages), notes["seconds"] + max(busy.values())
+
+
+def _groups_in(path: Path) -> list[Gaussians]:
+    return file.read(path)[0].groups
 
 
 def _finish(
-    model: Model, seconds: float, capture: Capture, config: TrainConfig, folder: RunFolder
+    config: TrainConfig, capture: Capture, windows: list[Window], folder: RunFolder
 ) -> dict[str, Any]:
+    give_back()
+    model, seconds = _assembled(folder, windows)
+    file.save(model, folder.model)
     folder.metrics.unlink(missing_ok=True)
     folder.preview.unlink(missing_ok=True)
-    file.save(model, folder.model)
     save_config(config, folder.config)
+    if config.rig.refine:
+        say(largest_changes(capture.train, model))
     player = model.player()
     scores = evaluate(
         lambda camera, frame: player.render(camera, frame).color,
@@ -108,5 +161,5 @@ def _finish(
         backend=init(),
     )
     write_record(folder.metrics, record)
-    folder.checkpoint.unlink(missing_ok=True)
+    folder.clear_checkpoint()
     return record

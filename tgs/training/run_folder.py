@@ -1,7 +1,7 @@
 """Where a run keeps its files."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -16,20 +16,34 @@ class RunFolder:
         self.config = path / "config.toml"
         self.metrics = path / "metrics.json"
         self.preview = path / "preview.mp4"
-        self.checkpoint = path / "checkpoint.safetensors"
+        self.checkpoint = path / "checkpoint"
+        """A folder. Without its `plan`, nothing in it counts."""
+        self.plan = self.checkpoint / "plan.json"
+
+    def unfinished(self, stage: str) -> Path:
+        return self.checkpoint / f"{stage}.unfinished.safetensors"
+
+    def finished(self, stage: str) -> Path:
+        return self.checkpoint / f"{stage}.finished.safetensors"
 
     @property
-    def is_finished(self) -> bool:
-        """The checkpoint goes last, once the model has been scored."""
-        return self.model.exists() and not self.checkpoint.exists()
+    def can_resume(self) -> bool:
+        return self.plan.exists() and bool(self._saved_stages())
 
     def check_free(self, resume: bool, overwrite: bool) -> None:
-        if overwrite:
+        if overwrite or (resume and self.can_resume):
             return
-        if self.is_finished:
-            raise TgsError(f"{self.path} holds a finished run: give another --out, or --overwrite")
-        if self.checkpoint.exists() and not resume:
+        if self.can_resume:
             raise TgsError(f"{self.path} holds an unfinished run: give --resume, or --overwrite")
+        if self.model.exists():
+            raise TgsError(f"{self.path} holds a finished run: give another --out, or --overwrite")
+
+    def clear_checkpoint(self) -> None:
+        """Only the files that a run wrote go."""
+        for path in (self.plan, *self._saved_stages()):
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.checkpoint.rmdir()
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -40,6 +54,11 @@ class RunFolder:
         except Timeout as error:
             raise TgsError(f"another run is using {self.path}: give another --out") from error
         with lock:
-            for leftover in self.path.glob(".*.partial.*"):
-                leftover.unlink()
+            for folder in (self.path, self.checkpoint):
+                for leftover in folder.glob(".*.partial.*"):
+                    leftover.unlink()
             yield
+
+    def _saved_stages(self) -> list[Path]:
+        patterns = (self.unfinished("*").name, self.finished("*").name)
+        return [path for pattern in patterns for path in self.checkpoint.glob(pattern)]

@@ -4,11 +4,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from tgs.data.capture import Track
 from tgs.kernels.splat import Channels
+from tgs.splatting.cloud import Cloud
 from tgs.splatting.loss import ImageLoss
 from tgs.splatting.pipeline import Pipeline
 from tgs.splatting.view import View
 from tgs.training.learner import OPTIMIZERS, FusedAdam, Learner, NetworkAdam, TorchAdam
+from tgs.training.rig import RigRefiner
 from tgs.training.schedule import Schedule
 from tgs.training.torch_losses import TorchLosses
 
@@ -29,11 +32,25 @@ class Stepper:
         self._torch_losses = TorchLosses(schedule, self.loss)
         self.optimizers: list[FusedAdam | TorchAdam] = []
         self._network_optimizers: list[NetworkAdam] = []
+        self.rig: RigRefiner | None = None
+        self._frozen: list[Cloud] = []
         self._bind()
+
+    def draw_also(self, frozen: Sequence[Cloud]) -> None:
+        """From now on these static clouds are in every image. They learn nothing."""
+        with self.editing():
+            self._frozen = list(frozen)
+
+    def refine_rig(self, tracks: Sequence[Track]) -> None:
+        """From now on, the cameras learn too."""
+        self.rig = RigRefiner(tracks, self.pipeline, self.schedule)
+        self.rig.bind()
 
     def prepare(self, step: int) -> None:
         """Set the rates of the steps from this one on."""
-        count = sum(len(learner.group) for learner in self.learners)
+        count = sum(cloud.count for cloud in self.pipeline.clouds)
+        if self.rig:
+            self.rig.prepare(step)
         self.loss.exposure_rate = self.schedule.exposure_rate(step)
         for optimizer in self.optimizers:
             optimizer.set_rates(self.schedule.rates(optimizer.learner.group, step))
@@ -45,11 +62,15 @@ class Stepper:
         self, view: View, pixels: Any, camera: int = 0, shrink: int = 1, number: int = 0
     ) -> None:
         """Forward and backward on image `number`. With the fused optimizer, nothing waits."""
+        if self.rig:
+            self.rig.camera = camera
         can_repeat = self._recipe.optimizer == "fused"  # a step that overflowed changes nothing
         canvas = self.pipeline.draw(view) if can_repeat else self.pipeline.render(view)
         self.loss(canvas, pixels, camera, shrink)
         self._torch_losses.add_gradients(canvas, view.camera, camera, number)
         self.pipeline.composite_backward(canvas)
+        if self.rig:
+            self.rig.learn()
         self.update()
 
     def update(self) -> None:
@@ -77,6 +98,8 @@ class Stepper:
         self.pull()
         self.optimizers, self._network_optimizers = [], []  # lets go of the old tables
         self.pipeline.set_clouds([])
+        if self.rig:
+            self.rig.bind()
         try:
             yield self.learners
         finally:
@@ -85,7 +108,9 @@ class Stepper:
 
     def _bind(self) -> None:
         clouds = [learner.group.cloud() for learner in self.learners]
-        self.pipeline.set_clouds(clouds)
+        self.pipeline.set_clouds(self._frozen + clouds)
+        if self.rig:
+            self.rig.bind()
         optimizer = OPTIMIZERS[self._recipe.optimizer]
         self.optimizers = [
             optimizer(learner, cloud, self.pipeline, self._recipe.densify.vad)

@@ -13,7 +13,7 @@ from tgs.camera import Camera
 from tgs.data.capture import Capture
 from tgs.errors import TgsError
 from tgs.kernels import view as counter
-from tgs.models.gaussians import Clip
+from tgs.models.gaussians import Clip, Gaussians
 from tgs.models.kinds import KINDS
 from tgs.models.model import Model
 from tgs.splatting.buffer import torch_device
@@ -24,6 +24,7 @@ from tgs.training.learner import Learner
 from tgs.training.options import Recipe
 from tgs.training.schedule import CHUNK, Schedule
 from tgs.training.stepper import Stepper
+from tgs.training.trends import color_trends
 
 LONGEST_CHUNK = 0.25  # seconds that observers may be kept waiting
 MOST_SKIPPED = 100  # images whose loss is not finite
@@ -44,14 +45,22 @@ def with_implied_settings(recipe: Recipe) -> Recipe:
 
 class Trainer:
     def __init__(
-        self, model: Model, capture: Capture, recipe: Recipe, learners: list[Learner] | None = None
+        self,
+        model: Model,
+        capture: Capture,
+        recipe: Recipe,
+        learners: list[Learner] | None = None,
+        frozen: Sequence[Gaussians] = (),
     ) -> None:
-        """It takes over the model's Gaussians. `learners` continues an earlier run."""
+        """It takes over the model's Gaussians. `learners` continues an earlier run.
+
+        `frozen` are static Gaussians that are drawn with the model's, and stay as they are.
+        """
         recipe = with_implied_settings(recipe)
         self.recipe, self.step, self.seconds = recipe, 0, 0.0
         self.loss = float("nan")
         """The mean over the last chunk."""
-        self._scene, self._capture = replace(model, groups=[]), capture
+        self._scene, self._capture = replace(model, groups=list(frozen)), capture
         self.schedule = Schedule(recipe, clip_of(capture, model.near))
         self.densifier = Densifier(recipe.densify, self.schedule.clip, recipe.max_gaussians)
         if learners is None:
@@ -60,21 +69,28 @@ class Trainer:
         model.groups = []
         learners = [learner for learner in learners if len(learner.group)]
         self.stepper = Stepper(learners, self.schedule, len(capture.train), capture.alpha)
+        if frozen:
+            self.stepper.draw_also([group.cloud() for group in frozen])
+        if recipe.rig.refine:
+            self.stepper.refine_rig(capture.train)
         self.feed = Feed(capture.train, recipe.seed)
+        self._trends = color_trends(capture.train)
         self._images_counted = 0
 
     @property
     def count(self) -> int:
-        return sum(len(learner.group) for learner in self.stepper.learners)
+        return self._scene.count + sum(len(learner.group) for learner in self.stepper.learners)
 
     @property
     def model(self) -> Model:
         """The scene as it stands. On CUDA and the CPU it shares the trainer's memory."""
-        return replace(self._scene, groups=[learner.group for learner in self.stepper.pull()])
+        trained = [learner.group for learner in self.stepper.pull()]
+        model = replace(self._scene, groups=self._scene.groups + trained)
+        return self.stepper.rig.applied_to(model) if self.stepper.rig else model
 
     def run(self, observers: Sequence[Observer] = ()) -> Model:
         self._rewind()
-        while self.step < self.recipe.steps:
+        while self.step < self.recipe.steps and self.stepper.learners:
             started = perf_counter()
             if self._run_chunk(started + LONGEST_CHUNK) and self.step % CHUNK == 0:
                 self._tend()
@@ -121,11 +137,13 @@ class Trainer:
 
     def _tend(self) -> None:
         schedule, step = self.schedule, self.step
+        if self.stepper.rig:
+            self.stepper.rig.hold_in_place()
         if step % (2 * CHUNK) and not (
             schedule.densifies(step) or schedule.replaces(step) or schedule.resets_opacity(step)
         ):
             return
-        self.stepper.loss.centre_exposure()
+        self.stepper.loss.detrend_exposure(self._trends)
         generator = torch.Generator(torch_device()).manual_seed(hash((self.recipe.seed, step)))
         with self.stepper.editing() as learners:
             if schedule.densifies(step):

@@ -1,0 +1,57 @@
+"""From a capture to the Gaussians that a clip, or one window of it, starts with."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tgs.data.capture import Capture
+from tgs.metrics.record import scored_tracks
+from tgs.models.model import Model
+from tgs.models.pages import Window
+from tgs.models.start import closest_depth, starting_groups
+from tgs.seeding import points
+from tgs.seeding.seed import seed_capture
+from tgs.seeding.seeds import Seeds
+from tgs.splatting.view import NEAR
+from tgs.training.options import Recipe
+from tgs.training.trainer import clip_of
+
+SEEDS_SHARE = 0.7  # of the budget, which leaves densification some room
+
+
+def starting_model(
+    capture: Capture, recipe: Recipe, centres: Sequence[float] | None = None
+) -> Model:
+    """What moves is seeded at the frames `centres`: by default, all through the clip."""
+    centres = centres or clip_of(capture, NEAR).centres(recipe.start.centre_every)
+    seeds = _seeds(capture, centres, recipe, recipe.max_gaussians)
+    near = recipe.scene.clearance * closest_depth(seeds, capture) or NEAR
+    held_out = capture.val + capture.test
+    return Model(
+        method=recipe.method,
+        groups=starting_groups(seeds, recipe.method, clip_of(capture, near), recipe),
+        cameras={track.name: track.cameras[0] for track in capture.train + held_out},
+        frame_count=capture.frame_count,
+        fps=capture.fps,
+        held_out=tuple(track.name for track in scored_tracks(capture)),
+        background=recipe.scene.background,
+        near=near,
+    )
+
+
+def starting_window(capture: Capture, window: Window, background: Model, recipe: Recipe) -> Model:
+    """Only what differs from the whole clip's background, even if it rests during this window."""
+    clip = replace(clip_of(capture, background.near), frame_count=window.frame_count)
+    centres = [window.first + centre for centre in clip.centres(recipe.start.centre_every)]
+    moving = _seeds(capture, centres, recipe, recipe.max_gaussians + background.count).moving
+    most = int(SEEDS_SHARE * recipe.max_gaussians)
+    moving = points.thin(moving, most, np.random.default_rng(recipe.seed))
+    seeds = Seeds(points.join([]), replace(moving, frames=moving.frames - window.first))
+    groups = starting_groups(seeds, recipe.method, clip, recipe)
+    return replace(background, groups=groups, frame_count=window.frame_count)
+
+
+def _seeds(capture: Capture, centres: Sequence[float], recipe: Recipe, budget: int) -> Seeds:
+    most = min(recipe.seeding.max_points, max(int(SEEDS_SHARE * budget), 100))
+    return seed_capture(capture, centres, replace(recipe.seeding, max_points=most), recipe.seed)

@@ -1,0 +1,94 @@
+"""Taking one stage to its end: from its seeds or its checkpoint, through faults, to its file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from time import perf_counter
+
+import torch
+
+from tgs.console import say
+from tgs.errors import TgsError
+from tgs.kernels import runtime
+from tgs.models import file
+from tgs.training.checkpoint import VERSION, load_checkpoint, save_checkpoint
+from tgs.training.memory import give_back, is_out_of_memory
+from tgs.training.observers import checkpoints, progress_bar
+from tgs.training.run_folder import RunFolder
+from tgs.training.stages import Stage
+from tgs.training.team import Team
+from tgs.training.trainer import Observer, Trainer
+
+ATTEMPTS = 6  # at a stage that runs out of memory
+BACK_OFF = 0.9  # of the Gaussians that last fitted
+
+
+@dataclass
+class Worker:
+    folder: RunFolder
+    team: Team
+    observers: Sequence[Observer] = ()
+    _keeps_images: bool = True
+    """Whether spare device memory may hold training images."""
+    _fitted: int = 0
+    """How many Gaussians the last good step trained."""
+
+    def finish(self, stage: Stage) -> None:
+        """Short of memory, it goes back to the checkpoint and makes do with less."""
+        for _ in range(ATTEMPTS):
+            self._fitted = 0
+            try:
+                return self._train(stage)
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            stage = self._with_less(stage)
+        raise TgsError(
+            f"out of memory, {ATTEMPTS} times. Any checkpoint in {self.folder.path} is kept: free "
+            "some memory and give --resume, or start again with a larger --downscale"
+        )
+
+    def _with_less(self, stage: Stage) -> Stage:
+        give_back()
+        if self._keeps_images and runtime.on_cuda():
+            self._keeps_images = False
+            say("warning: out of memory. Going on without images kept on the GPU")
+            return stage
+        budget = max(int(BACK_OFF * self._fitted) or stage.recipe.max_gaussians // 2, 100)
+        say(f"warning: out of memory. Going on without growing past {budget:,} Gaussians")
+        return replace(stage, recipe=replace(stage.recipe, max_gaussians=budget))
+
+    def _train(self, stage: Stage) -> None:
+        trainer, unfinished = self._trainer_of(stage), self.folder.unfinished(stage.name)
+        if not self._keeps_images:
+            trainer.feed.release()
+        save = partial(save_checkpoint, path=unfinished)
+        with (
+            progress_bar(trainer, shown=self.team.leads) as show,
+            checkpoints(save, stage.recipe.schedule.checkpoint_seconds) as maybe_save,
+        ):
+            model = trainer.run([show, self._note_fit, *self.observers, maybe_save])
+            model.groups = list(filter(stage.is_kept, model.groups[len(stage.frozen) :]))
+            exposure = {"exposure": trainer.stepper.loss.exposure.read()}
+            notes = {"version": VERSION, "seconds": trainer.seconds, "rank": self.team.rank}
+            file.save(model, self.folder.finished(stage.name), exposure, notes)
+            unfinished.unlink(missing_ok=True)
+
+    def _note_fit(self, trainer: Trainer) -> None:
+        self._fitted = sum(len(learner.group) for learner in trainer.stepper.learners)
+
+    def _trainer_of(self, stage: Stage) -> Trainer:
+        if (path := self.folder.unfinished(stage.name)).exists():
+            trainer = load_checkpoint(path, stage.capture, stage.recipe, stage.frozen)
+            say(f"Resuming {stage.name} at step {trainer.step:,}")
+            return trainer
+        started = perf_counter()
+        model = stage.start(stage.recipe)
+        seeded = model.count
+        trainer = Trainer(model, stage.capture, stage.recipe, frozen=stage.frozen)
+        if stage.exposures:
+            exposures = [stage.exposures[track.name] for track in stage.capture.train]
+            trainer.stepper.loss.exposure.write(torch.stack(exposures))
+        trainer.seconds = perf_counter() - started
+        say(f"Seeded {stage.name} with {seeded:,} Gaussians in {trainer.seconds:.1f} s")
+        return trainer
