@@ -20,12 +20,15 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("backend", BACKENDS, indirect=True)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Run one backend after another: each switch makes Taichi trace its kernels again."""
 
     def backend_of(item):
         return getattr(item, "callspec", None) and item.callspec.params.get("backend")
 
+    for item in filter(backend_of, items):
+        item.add_marker("kernels")
     items.sort(key=lambda item: backend_of(item) or "cpu")
 
 

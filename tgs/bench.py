@@ -65,7 +65,8 @@ def _measure(name: str, options: BenchOptions) -> dict[str, Any]:
     method = model.method if model and model.method in get_args(Method) else options.method
     recipe = replace(resolve(TrainConfig, method, ""), optimizer=options.optimizer)
     model = model or make_model(WORKLOADS[name], recipe)
-    return time_rendering(model, options.frames) | time_training(model, recipe, options.steps)
+    rendering = time_rendering(model, options.frames)
+    return rendering | time_training(model.around(0)[0], recipe, options.steps)
 
 
 def as_table(report: dict[str, Any]) -> Table:

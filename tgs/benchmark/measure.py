@@ -41,15 +41,24 @@ def sequence(model: Model, count: int) -> list[View]:
 
 
 def time_rendering(model: Model, frames: int) -> Results:
-    """Each frame from its time and camera to the finished image on the device, waited for."""
-    pipeline, views = model.player().pipeline, sequence(model, frames)
+    """Each frame from its time and camera to the finished image on the device, waited for.
+
+    A long clip is played through, paging included. Its other figures are its first window's.
+    """
+    first, _ = model.around(0)
+    player, views = first.player(), sequence(first, frames)
+    pipeline = player.pipeline
     counters = []
     for view in views[:: max(frames // STAGE_SAMPLES, 1)]:
         pipeline.render(view)
         counters.append(pipeline.read_counters())
+    if model.pages:
+        for view in views:  # find the room that the pairs need
+            pipeline.render(view)
+        player = model.player()
     ticks = [perf_counter()]
-    for view in views:
-        pipeline.render(view)  # returns when the device has finished
+    for frame in np.linspace(0, model.frame_count - 1, frames):
+        player.draw(views[0].camera, frame)  # returns when the device has finished
         ticks.append(perf_counter())
     times = (1e3 * np.diff(ticks)).tolist()
     queued = milliseconds(lambda: [pipeline.draw(view) for view in views])

@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -126,6 +126,7 @@ def put_together(
     if header["version"] > VERSION:
         raise TgsError(f"{path} has format version {header['version']}: upgrade tgs")
     init()
+    load_page = lru_cache(2)(load_page)  # a frame shows two at most
     return Model(
         method=header["method"],
         groups=[_group_of(group, tensors, path) for group in header["groups"]],

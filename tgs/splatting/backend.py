@@ -30,10 +30,14 @@ def init(backend: str = "auto") -> str:
     return backend
 
 
+def gpu_backends() -> list[str]:
+    """Those that have a real device here. Software Vulkan is slower than the CPU backend."""
+    present = [name for name in BACKENDS if name != "cpu" and not _why_missing(name)]
+    return [name for name in present if name != "vulkan" or vulkan.hardware_devices()]
+
+
 def _start_best() -> str:
-    for backend in BACKENDS:
-        if _why_missing(backend) or (backend == "vulkan" and not vulkan.hardware_devices()):
-            continue  # a software Vulkan device is slower than the CPU backend
+    for backend in [*gpu_backends(), "cpu"]:
         try:
             _start(backend)
         except TgsError as error:
@@ -73,7 +77,7 @@ def device_name() -> str:
     if runtime.on_cuda():
         return torch.cuda.get_device_name()
     if runtime.backend() == "vulkan":
-        return (vulkan.hardware_devices() or vulkan.devices())[0].name
+        return vulkan.device_in_use().name
     if runtime.backend() == "metal":
         return platform.machine()
     return f"{torch.get_num_threads()} threads"

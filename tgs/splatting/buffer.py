@@ -10,8 +10,10 @@ from weakref import WeakSet
 
 import torch
 
+from tgs.errors import TgsError
 from tgs.kernels import runtime
 from tgs.kernels.runtime import ti
+from tgs.splatting import vulkan
 
 _TAICHI_TYPE = {torch.float32: ti.f32, torch.int32: ti.i32, torch.uint8: ti.u8}
 _ALIVE: "WeakSet[Buffer]" = WeakSet()
@@ -27,6 +29,18 @@ def shares_memory() -> bool:
     return runtime.on_cuda() or runtime.on_cpu()
 
 
+class TooLarge(TgsError, MemoryError):
+    """A buffer past the device's limit, which Taichi would make all the same."""
+
+
+def _check_size(size: int) -> None:
+    if runtime.backend() == "vulkan" and size > (limit := vulkan.device_in_use().largest_buffer):
+        raise TooLarge(
+            f"this needs a buffer of {size / 2**20:,.0f} MiB, and the Vulkan device allows "
+            f"{limit / 2**20:,.0f} MiB: try another --backend"
+        )
+
+
 class Buffer:
     """An array for kernels: pass them `array`. No dimension may be empty."""
 
@@ -39,6 +53,7 @@ class Buffer:
     def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> "Buffer":
         if shares_memory():
             return Buffer(torch.zeros(shape, dtype=dtype, device=torch_device()))
+        _check_size(math.prod(shape) * dtype.itemsize)
         return Buffer(ti.ndarray(_TAICHI_TYPE[dtype], shape))
 
     @staticmethod

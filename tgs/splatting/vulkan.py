@@ -15,6 +15,12 @@ _MOST_DEVICES = 64
 class Device(NamedTuple):
     name: str
     is_software: bool
+    largest_buffer: int
+    """In bytes: maxStorageBufferRange."""
+
+
+def device_in_use() -> Device:
+    return (hardware_devices() or devices())[0]
 
 
 def hardware_devices() -> list[Device]:
@@ -40,5 +46,5 @@ def devices() -> list[Device]:
 def _describe(loader: ctypes.CDLL, handle: int) -> Device:
     properties = ctypes.create_string_buffer(2048)
     loader.vkGetPhysicalDeviceProperties(ctypes.c_void_p(handle), properties)
-    kind, name = struct.unpack_from("16xi256s", properties)
-    return Device(name.rstrip(b"\0").decode(errors="replace"), kind == _SOFTWARE)
+    kind, name, largest_buffer = struct.unpack_from("16xi256s48xI", properties)
+    return Device(name.rstrip(b"\0").decode(errors="replace"), kind == _SOFTWARE, largest_buffer)

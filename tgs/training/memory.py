@@ -7,7 +7,7 @@ import torch
 
 from tgs.kernels import runtime
 
-_SIGNS = re.compile(r"out.of.(device.)?memory|(can't|failed to) allocate|bad_alloc", re.IGNORECASE)
+_SIGNS = re.compile(r"out.of.memory|allocate.memory|not enough memory|bad_alloc", re.IGNORECASE)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -11,6 +11,7 @@ from tgs.console import say
 from tgs.errors import TgsError
 from tgs.kernels import runtime
 from tgs.models import file
+from tgs.training.board import tensorboard
 from tgs.training.checkpoint import VERSION, load_checkpoint, save_checkpoint
 from tgs.training.memory import give_back, is_out_of_memory
 from tgs.training.observers import checkpoints, progress_bar
@@ -65,9 +66,12 @@ class Worker:
         save = partial(save_checkpoint, path=unfinished)
         with (
             progress_bar(trainer, shown=self.team.leads) as show,
+            tensorboard(
+                self.folder.path / "tensorboard" / stage.name, trainer, stage.capture
+            ) as log,
             checkpoints(save, stage.recipe.schedule.checkpoint_seconds) as maybe_save,
         ):
-            model = trainer.run([show, self._note_fit, *self.observers, maybe_save])
+            model = trainer.run([show, log, self._note_fit, *self.observers, maybe_save])
             model.groups = list(filter(stage.is_kept, model.groups[len(stage.frozen) :]))
             exposure = {"exposure": trainer.stepper.loss.exposure.read()}
             notes = {"version": VERSION, "seconds": trainer.seconds, "rank": self.team.rank}

@@ -1,0 +1,161 @@
+"""One step: the fused optimizer against torch's, and the statistics against the reference."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tests.models import checks
+from tests.reference.loss import image_loss
+from tests.reference.tad import static_slice, tad_slice
+from tests.scenes import assert_same_gradient, camera_of
+from tgs.config import resolve
+from tgs.kernels.launch import Launch
+from tgs.kernels.view import OVERFLOW, STEPS
+from tgs.models.options import MethodOptions, TadOptions
+from tgs.models.static import StaticGaussians
+from tgs.models.tad import TadGaussians
+from tgs.splatting import buffer
+from tgs.splatting.view import View
+from tgs.training.learner import Learner
+from tgs.training.options import TrainConfig
+from tgs.training.schedule import Schedule
+from tgs.training.stepper import Stepper
+
+CAMERA = camera_of()
+PIXELS = torch.randint(256, (43, 61, 3), generator=torch.Generator().manual_seed(0)).byte()
+
+
+def recipe_of(optimizer="fused", **densify):
+    recipe = resolve(TrainConfig, "tad", "")
+    loss = replace(recipe.loss, opacity=0.0, color_correction=0.0)
+    return replace(
+        recipe, optimizer=optimizer, loss=loss, densify=replace(recipe.densify, **densify)
+    )
+
+
+def visible_groups(width_frames=60):
+    """Translucent and in the middle of the view, so that every one reaches a pixel."""
+    options = MethodOptions(tad=TadOptions(width_frames=width_frames))
+    groups = [
+        checks.random_group(StaticGaussians, 20),
+        checks.random_group(TadGaussians, 40, 1, options),
+    ]
+    for group in groups:
+        group["position"].mul_(0.3)
+        group["opacity_logit"].sub_(1.5)
+    for name in ("cosines", "sines"):
+        groups[1][name].mul_(0.2)
+    return groups
+
+
+def stepper_of(groups, recipe, room=True):
+    stepper = Stepper([Learner.of(group) for group in groups], Schedule(recipe, checks.CLIP))
+    stepper.prepare(0)
+    if room:
+        stepper.pipeline.make_room([10_000 * (index == OVERFLOW) for index in range(6)])
+    return stepper
+
+
+def train(stepper, frames):
+    for number, frame in enumerate(frames):
+        stepper.learn(View(CAMERA, frame / 30), buffer.late_argument(PIXELS))
+        stepper.step(number)
+    return stepper.pull()
+
+
+def test_the_fused_optimizer_equals_torchs_when_every_gaussian_is_visible(backend):
+    frames, start = [50, 70, 60, 55, 65], visible_groups()
+    fused, dense = (
+        train(stepper_of(visible_groups(), recipe_of(name)), frames) for name in ("fused", "torch")
+    )
+    for before, ours, theirs in zip(start, fused, dense, strict=True):
+        assert (ours.seen["steps"] == len(frames)).all()
+        for name in before.columns:
+            assert_same_gradient(
+                ours.group[name] - before[name], theirs.group[name] - before[name], name, 2e-3
+            )
+        assert_same_gradient(ours.means, theirs.means)
+        assert (ours.group["position"] != before["position"]).all()
+
+
+def test_the_fused_optimizer_leaves_dead_gaussians_alone(backend):
+    before = visible_groups(2)[1]
+    (after,) = train(stepper_of(visible_groups(2)[1:], recipe_of()), [60, 61])
+    is_dead = (before["centre"][:, 0] - 2).abs() > 0.5
+    changed = (after.group.rows != before.rows).any(1)
+    assert is_dead.sum() > 10
+    assert not changed[is_dead].any()
+    assert changed.any()
+
+
+@pytest.mark.parametrize("vad", [True, False])
+def test_statistics_match_the_reference(backend, vad):
+    frames, half_image = [20, 60, 100], torch.tensor([61 / 2, 43 / 2])
+    recipe = recipe_of(vad=vad, absolute_threshold=1.0, replace_until=30_000)
+    groups = visible_groups(8)
+    exact = [checks.exact_copy(group) for group in groups]
+    seen = train(stepper_of(groups, replace(recipe, rates={}, static_rates={})), frames)[1].seen
+
+    per_step = []
+    for frame in frames:
+        drawing = checks.draw_exactly(exact, [static_slice, tad_slice], frame, CAMERA)
+        (pushes,) = torch.autograd.grad(
+            image_loss(drawing.color, PIXELS / 255.0 + 0 * drawing.color.detach()), drawing.offsets
+        )
+        errors = (drawing.weights * (drawing.color - PIXELS / 255).abs().mean(-1)).sum((1, 2))
+        norms = [(each.sum((1, 2)) * half_image).norm(dim=1) for each in (pushes, pushes.abs())]
+        fade = tad_slice(exact[1], frame / 30, CAMERA)[2] / exact[1].opacities()
+        per_step.append(torch.stack([*(each[20:] for each in (*norms, errors)), fade]).detach())
+    gradient, absolute, error, fade = torch.stack(per_step, 1)
+    # The baseline counts every step in the frustum, even those in which a Gaussian is dead.
+    weight = fade * (fade > 0.05) if vad else torch.ones_like(fade)
+    assert (fade < 1e-3).any()
+    assert_same_gradient(seen["weight"], weight.sum(0))
+    assert_same_gradient(seen["gradient"], (weight * gradient).sum(0))
+    assert_same_gradient(seen["absolute"], (weight * absolute).sum(0))
+    assert_same_gradient(seen["error"], error.amax(0))
+    assert_same_gradient(seen["counted"], (fade > 0.05).sum(0).double())
+
+
+def test_steps_that_overflow_change_nothing_and_can_be_repeated(backend):
+    cramped, before = stepper_of(visible_groups(), recipe_of(), room=False), visible_groups()
+    for learner, group in zip(train(cramped, [50, 70]), before, strict=True):
+        assert torch.equal(learner.group.rows, group.rows)
+        assert not learner.statistics.any()
+    counters = cramped.pipeline.read_counters()
+    assert counters[STEPS] == 0
+    assert cramped.pipeline.make_room(counters)
+    roomy = train(stepper_of(before, recipe_of()), [50])
+    for ours, theirs in zip(train(cramped, [50]), roomy, strict=True):
+        assert_same_gradient(ours.means, theirs.means)
+
+
+def test_an_ordinary_step_is_a_few_launches_and_moves_only_the_target(backend, monkeypatch):
+    stepper = stepper_of(visible_groups(), recipe_of())
+    train(stepper, [50])
+    launches, run = [], Launch._run
+    monkeypatch.setattr(
+        Launch, "_run", lambda self, late: launches.append((self, late)) or run(self, late)
+    )
+    for name in ("__init__", "read", "write", "clear"):
+        monkeypatch.setattr(
+            buffer.Buffer, name, lambda *_, name=name: pytest.fail(f"Buffer.{name}")
+        )
+    monkeypatch.setattr(Launch, "integers", lambda *_: pytest.fail("a wait"))
+    target = buffer.late_argument(PIXELS)
+    stepper.learn(View(CAMERA, 2.0), target)
+    stepper.step(1)
+
+    assert len(launches) == 11
+    passed = [
+        (*launch._bound, *late) if not buffer.shares_memory() else late for launch, late in launches
+    ]
+    tensors = [value for values in passed for value in values if isinstance(value, torch.Tensor)]
+    assert [id(tensor) for tensor in tensors] == [id(target)]
+
+
+def test_parameters_are_shared_with_the_kernels(backend):
+    group = visible_groups()[1]
+    table = group.cloud().parameters.read()
+    assert (table.data_ptr() == group.rows.data_ptr()) == (backend in ("cpu", "cuda"))

@@ -1,0 +1,113 @@
+"""Check, without a Mac, that every GPU kernel could run on Metal.
+
+    python -m tools.check_metal
+
+Taichi's Metal kernels are its SPIR-V passed through SPIRV-Cross. So this traces each kernel under
+Vulkan, compiles it for Metal's capabilities, and translates it with the `spirv-cross` program.
+"""
+
+import re
+import subprocess
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+import tgs
+from tgs.config import resolve
+from tgs.data.load import load_capture
+from tgs.kernels import launch
+from tgs.kernels.runtime import impl, ti
+from tgs.models.options import Method
+from tgs.training.options import TrainConfig
+from tgs.training.start import starting_model
+from tgs.training.trainer import Trainer
+
+METAL_CAPABILITIES = [
+    "spirv_version=66304",  # 1.3
+    *(f"spirv_has_{name}" for name in ("int8", "int16", "float16")),
+    *(f"spirv_has_subgroup_{name}" for name in ("basic", "vote", "arithmetic", "ballot")),
+]
+# SPIR-V's numbers for Shader, Float16, Int16, Int8 and the four GroupNonUniform capabilities.
+ALLOWED = {1, 9, 22, 39, 61, 62, 63, 64}
+OP_CAPABILITY = 2 << 16 | 17
+MOST_BUFFERS = 31
+
+
+def use_every_kernel() -> None:
+    base = replace(resolve(TrainConfig, "tad", ""), data="demo:cameras=3,frames=3,size=32x32")
+    capture = load_capture(base)
+    recipes = [resolve(TrainConfig, method, "") for method in get_args(Method)]
+    extras = replace(base.loss, normals=0.01, normals_start=0)
+    recipes.append(replace(resolve(TrainConfig, "tad", "", "paper"), loss=extras))
+    recipes.append(
+        replace(base, densify=replace(base.densify, vad=False), rig=replace(base.rig, refine=True))
+    )
+    for recipe in (replace(each, steps=1, max_gaussians=200) for each in recipes):
+        model = Trainer(starting_model(capture, recipe), capture, recipe).run()
+        model.snapshot(0)
+        model.player(depth=True).rgb8(model.cameras["cam00"], 0)
+
+
+def traced_kernels() -> dict[str, Any]:
+    """Every variant that has run. Exits if a kernel for GPUs has none."""
+    kernels = [each for each in impl.get_runtime().kernels if each.compiled_kernels]
+    sources = [
+        path
+        for path in Path(launch.__file__).parent.rglob("*.py")
+        if not path.stem.endswith("_cpu")
+    ]
+    written = {
+        (path.stem, name)
+        for path in sources
+        for name in re.findall(r"@ti\.kernel\ndef (\w+)", path.read_text("utf-8"))
+    }
+    ours = [each for each in kernels if each.func.__module__.startswith("tgs.")]
+    if unused := written - {
+        (each.func.__module__.split(".")[-1], each.func.__name__) for each in ours
+    }:
+        sys.exit(f"error: use_every_kernel did not run {sorted(unused)}")
+    variants = [
+        (each.func.__name__, traced) for each in ours for traced in each.compiled_kernels.values()
+    ]
+    return {f"{name}_{number}": traced for number, (name, traced) in enumerate(variants)}
+
+
+def faults_of(spirv: Path) -> list[str]:
+    words = np.fromfile(spirv, "<u4")[5:].tolist()  # capabilities come first, after the header
+    faults = []
+    while words[0] == OP_CAPABILITY:
+        if words[1] not in ALLOWED:
+            faults.append(f"needs SPIR-V capability {words[1]}")
+        words = words[2:]
+    command = ["spirv-cross", "--msl", "--msl-version", "20100", str(spirv)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode:
+        faults.append(f"does not translate: {result.stderr.strip()}")
+    if result.stdout.count("[[buffer(") > MOST_BUFFERS:
+        faults.append(f"binds more than {MOST_BUFFERS} buffers")
+    return [f"{spirv.stem} {fault}" for fault in faults]
+
+
+def main() -> None:
+    tgs.init("vulkan")
+    use_every_kernel()
+    module, kernels = ti.aot.Module(ti.vulkan, caps=METAL_CAPABILITIES), traced_kernels()
+    for name, traced in kernels.items():
+        module._aot_builder.add(name, traced)
+    with tempfile.TemporaryDirectory() as folder:
+        module.save(folder)
+        shaders = sorted(Path(folder).glob("*.spv"))
+        faults = [fault for shader in shaders for fault in faults_of(shader)]
+    if faults or len(shaders) < len(kernels):
+        sys.exit("\n".join(["error: not every kernel suits Metal", *faults]))
+    print(
+        f"{len(kernels)} kernels ({len(shaders)} shaders) keep within Metal's capabilities and translate"
+    )
+
+
+if __name__ == "__main__":
+    main()
