@@ -55,7 +55,10 @@ def export(options: ExportOptions) -> None:
     model, files = run.model, [options.out]
     frames = frame_range(options.frames, model.frame_count)
     exports.check_out(options.out, options.format, run.file)
-    if options.format == "compact":
+    if options.format == "compact" and model.pages:
+        capture = _if_at_hand(run.held_out_capture, options.data, "No photo is scored")
+        draw = exports.export_compact(model, options.loss, None, options.out)
+    elif options.format == "compact":
         capture = _if_at_hand(run.whole_capture, options.data, "Nothing is fine-tuned")
         photos = None
         if capture and run.config:

@@ -20,6 +20,7 @@ from tgs.files import atomic
 from tgs.formats.quantize import Grid
 from tgs.limits import MAX_GAUSSIANS, check_count
 from tgs.models import file
+from tgs.models.gaussians import Gaussians
 from tgs.models.model import Model
 
 MAGIC = b"TGSZ"
@@ -29,9 +30,23 @@ _LEVEL = 15
 _MOST_BYTES = MAX_GAUSSIANS * 512
 
 
-def write_compact(model: Model, grids: Sequence[Mapping[str, Grid]], path: Path) -> None:
-    """`grids` has one for each field of each group. Fields with none are stored exactly."""
+def write_compact(
+    model: Model, grids: Sequence[Mapping[str, Grid]], path: Path, pages: Sequence[bytes] = ()
+) -> None:
+    """`grids` has one for each field of each group. Fields with none are stored exactly.
+
+    `pages` are those of a long clip, each `encoded` as a model of its own.
+    """
+    with atomic(path) as scratch:
+        scratch.write_bytes(encoded(model, grids, pages))
+
+
+def encoded(
+    model: Model, grids: Sequence[Mapping[str, Grid]], pages: Sequence[bytes] = ()
+) -> bytes:
     header, tensors = file.taken_apart(model)
+    for number, page in enumerate(pages):
+        tensors[f"page:{number}"] = torch.frombuffer(bytearray(page), dtype=torch.uint8)
     for group, of_field in zip(model.groups, grids, strict=True):
         for field, grid in of_field.items():
             name = f"{group.name}.{field}"
@@ -39,9 +54,7 @@ def write_compact(model: Model, grids: Sequence[Mapping[str, Grid]], path: Path)
             tensors |= {f"{name}:{part}": tensor for part, tensor in parts.items()}
     tensors["header"] = torch.frombuffer(bytearray(json.dumps(header).encode()), dtype=torch.uint8)
     compressor = zstandard.ZstdCompressor(_LEVEL, write_checksum=True, threads=-1)
-    with atomic(path) as scratch:
-        frame = compressor.compress(safetensors.torch.save(tensors))
-        scratch.write_bytes(_START.pack(MAGIC, VERSION) + frame)
+    return _START.pack(MAGIC, VERSION) + compressor.compress(safetensors.torch.save(tensors))
 
 
 def _packed(values: torch.Tensor, grid: Grid) -> file.Tensors:
@@ -86,9 +99,12 @@ def _bits(codes: np.ndarray) -> np.ndarray:
 
 
 def read_compact(path: Path) -> Model:
+    return decoded(path.read_bytes(), path)
+
+
+def decoded(content: bytes, path: Path) -> Model:
     errors = (struct.error, zstandard.ZstdError, SafetensorError, RuntimeError)
-    with parsing(path, "a whole compact file; it is damaged or cut short", *errors):
-        content = path.read_bytes()
+    with parsing(path, "a compact file, or is damaged or cut short", *errors):
         _, version = _START.unpack_from(content)
         if version > VERSION:
             raise TgsError(f"{path} has format version {version}: upgrade tgs")
@@ -98,4 +114,9 @@ def read_compact(path: Path) -> Model:
         header = json.loads(tensors.pop("header").numpy().tobytes())
         names = [key.removesuffix(":bytes") for key in tensors if key.endswith(":bytes")]
         fields = {name: _unpacked(tensors, name) for name in names}
-        return file.put_together(header, tensors | fields, path)
+        pages = [tensors[f"page:{number}"] for number in range(len(header["pages"]))]
+
+        def load_page(number: int) -> list[Gaussians]:
+            return decoded(pages[number].numpy().tobytes(), path).groups
+
+        return file.put_together(header, tensors | fields, path, load_page)

@@ -1,6 +1,7 @@
 """Writing a model in each format. Each writer returns a way to draw what a reader will get."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -8,11 +9,11 @@ import torch
 from tgs.camera import Camera
 from tgs.console import say, track
 from tgs.errors import TgsError
-from tgs.formats.compact import read_compact, write_compact
+from tgs.formats.compact import encoded, read_compact, write_compact
 from tgs.formats.load import format_of
 from tgs.formats.ply import read_ply, write_ply
 from tgs.formats.probes import drawing
-from tgs.formats.shrink import Photos, shrink
+from tgs.formats.shrink import Grids, Photos, shrink
 from tgs.formats.spacetime import fit_spacetime, time_of
 from tgs.formats.splatv import as_records, from_records, write_splatv
 from tgs.metrics.evaluate import Draw
@@ -83,7 +84,25 @@ def export_splatv(model: Model, frames: range, out: Path) -> Draw:
 
 
 def export_compact(model: Model, loss: float, photos: Photos | None, out: Path) -> Draw:
-    small, grids = shrink(model, loss, photos)
-    write_compact(small, grids, out)
+    if model.pages:
+        small, grids, pages = _shrink_by_page(model, loss)
+    else:
+        (small, grids), pages = shrink(model, loss, photos), []
+    write_compact(small, grids, out, pages)
     say(f"Kept {small.count:,} of {model.count:,} Gaussians")
     return drawing(read_compact(out))
+
+
+def _shrink_by_page(model: Model, loss: float) -> tuple[Model, Grids, list[bytes]]:
+    """The background and each window on their own, with half the loss each and no photos."""
+
+    def shrunk(part: Model) -> tuple[Model, Grids]:
+        return shrink(part, loss / 2, None) if part.groups else (part, [])
+
+    pages, contents = [], []
+    for page in track(model.pages, "Shrinking"):
+        small, grids = shrunk(replace(model, groups=[]).part(page))
+        contents.append(encoded(small, grids))
+        pages.append(replace(page, count=small.count))
+    background, grids = shrunk(replace(model, frame_count=1, pages=()))
+    return replace(model, groups=background.groups, pages=pages), grids, contents

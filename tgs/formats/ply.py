@@ -51,8 +51,8 @@ def _properties(degree: int) -> dict[str, list[str]]:
 
 def write_ply(model: Model, frame: float, path: Path) -> None:
     """The Gaussians that can be seen at this frame, or else an unseen one: viewers need one."""
-    degree = max(0, *(group.degree for group in model.groups))
-    still = Stills(model).at(frame)
+    degree = max(0, *(group.degree for group in model.around(frame)[0].groups))
+    still = Stills(model, frame).at(frame)
     live = (still.opacities >= MIN_ALPHA).nonzero()[:, 0]
     means, quats, scales, opacities, colors = (
         part[live] if len(live) else part[:1].nan_to_num() for part in still
@@ -84,7 +84,7 @@ def _comment(model: Model) -> str:
 def read_ply(path: Path) -> Model:
     """A scene of one frame."""
     init()
-    with parsing(path, "a whole .ply file of Gaussian splats", PlyParseError, MemoryError):
+    with parsing(path, "a readable .ply of splats, or is cut short", PlyParseError, MemoryError):
         ply = PlyData.read(str(path), mmap="r")
         group, scene = _gaussians_in(ply, path), _scene_in(ply, path)
         cameras = {name: Camera(**values) for name, values in scene.get("cameras", {}).items()}

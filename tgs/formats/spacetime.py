@@ -13,6 +13,7 @@ from tgs.formats.still import Stills, mean_colors
 from tgs.kernels.conventions import MIN_ALPHA
 from tgs.models.gaussians import Gaussians
 from tgs.models.model import Model
+from tgs.models.pages import Page
 from tgs.splatting.buffer import torch_device
 
 SAMPLES = 32  # snapshots of each batch
@@ -59,16 +60,28 @@ def fit_spacetime(model: Model, frames: range) -> Spacetime:
     batches = [
         (group, *batch) for group in model.groups for batch in _batches(model, group, frames)
     ]
-    if not batches:
-        raise TgsError(f"no Gaussian can be seen in frames {frames[0]} to {frames[-1]}")
     parts = [
-        _fit(replace(model, groups=[group.take(index)]), samples, frames)
+        _fit(replace(model, groups=[group.take(index)], pages=()), samples, frames)
         for group, index, samples in track(batches, "Fitting")
     ]
+    parts += [part for page in model.pages for part in _fit_page(model, page, frames)]
+    if not parts:
+        raise TgsError(f"no Gaussian can be seen in frames {frames[0]} to {frames[-1]}")
     fitted = Spacetime(*(torch.cat(tensors) for tensors in zip(*parts, strict=True)))
     total = sum(field.reshape(len(field), -1).sum(1) for field in fitted)
     keep = (fitted.opacity >= MIN_ALPHA) & total.isfinite()
     return Spacetime(*(field[keep] for field in fitted))
+
+
+def _fit_page(model: Model, page: Page, frames: range) -> Iterator[Spacetime]:
+    """The page's share of the image becomes a part of each Gaussian's fade."""
+    window, first = page.window, page.window.first
+    start, stop = first + bool(window.rise), window.last + 1 - bool(window.fall)
+    shown = range(max(frames.start, start) - first, min(frames.stop, stop) - first)
+    for group in page.load() if shown else ():
+        for index, samples in _batches(model, group, shown):
+            some = replace(model, groups=[], pages=[Page.holding(window, [group.take(index)])])
+            yield _fit(some, [first + sample for sample in samples], frames)
 
 
 def _batches(model: Model, group: Gaussians, frames: range) -> Iterator[Batch]:
@@ -90,7 +103,7 @@ def _batches(model: Model, group: Gaussians, frames: range) -> Iterator[Batch]:
 
 
 def _fit(model: Model, samples: list[float], frames: range) -> Spacetime:
-    stills, shapes = Stills(model), []
+    stills, shapes = Stills(model, samples[0]), []
     for frame in samples:
         *shape, harmonics = stills.at(frame)
         shapes.append(shape)

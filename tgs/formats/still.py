@@ -18,10 +18,11 @@ _PROBED = 256  # Gaussians of each group
 class Stills:
     """Gaussians whose place or opacity follows the view are averaged over some of the cameras."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, about: float = 0) -> None:
+        """Of a long clip, the window around the frame `about` is examined."""
         self._model = model
         cameras = list(usual_cameras(model, _CAMERAS).values())
-        self._cameras = cameras if _follows_view(model, cameras) else cameras[:1]
+        self._cameras = cameras if _follows_view(model.around(about)[0], cameras) else cameras[:1]
 
     def at(self, frame: float) -> Snapshot:
         first = self._model.snapshot(frame, self._cameras[0])

@@ -24,6 +24,7 @@ class Painter:
     def __init__(self, model: Model, distance: float) -> None:
         """`distance` is that of the cameras from the scene, and scales speeds."""
         self.model, self._top_speed = model, _TOP_SPEED * distance
+        self._of_part: Painter | None = None
 
     def paint(self, camera: Camera, frame: float, mode: str) -> tuple[np.ndarray, str]:
         """uint8 [H, W, 3], and what its colours mean."""
@@ -33,6 +34,11 @@ class Painter:
             image = self._depth_player.render(camera, frame)
             near, far = depth_percentiles(image, 1, 99)
             return depth_picture(image, near, far), f"Red: {near:.3g} away. Blue: {far:.3g}."
+        if self.model.pages:  # a Gaussian's speed and life are those within its own window
+            part, frame = self.model.around(frame)
+            if self._of_part is None or self._of_part.model.groups != part.groups:
+                self._of_part = Painter(part, self._top_speed / _TOP_SPEED)
+            return self._of_part.paint(camera, frame, mode)
         if mode == "speed":
             heat = (self.speeds(frame, camera) / self._top_speed).sqrt()
             legend = f"Red: {self._top_speed:.3g} a second. Blue: still."

@@ -15,7 +15,8 @@ from tgs.errors import TgsError
 __all__ = ["exact_depth", "load_demo"]
 
 MEMORY_BUDGET = 1 << 30
-"""Bytes. A larger demo traces each image when it is asked for."""
+MOST_FRAMES_KEPT = 300
+"""A demo of more bytes or frames traces each image when it is asked for."""
 
 
 def load_demo(options: DataOptions, held_out_only: bool = False) -> Capture:
@@ -37,6 +38,7 @@ def load_demo(options: DataOptions, held_out_only: bool = False) -> Capture:
     tracer = Tracer(cameras[(names or split.train)[0]])
     times = np.arange(start, stop) / scene.FPS
     keep = len(names) * len(times) * width * height * 3 <= MEMORY_BUDGET
+    keep &= len(times) <= MOST_FRAMES_KEPT
     tracks = {
         name: _film(name, cameras[name], times, tracer, keep)
         for name in track(names, "Tracing the demo")
