@@ -30,13 +30,18 @@ class RunFolder:
     def can_resume(self) -> bool:
         return self.plan.exists() and bool(self._saved_stages())
 
+    @property
+    def is_finished(self) -> bool:
+        """The checkpoint goes last, once the model has been scored."""
+        return self.model.exists() and not self.can_resume
+
     def check_free(self, resume: bool, overwrite: bool) -> None:
-        if overwrite or (resume and self.can_resume):
+        if overwrite:
             return
-        if self.can_resume:
-            raise TgsError(f"{self.path} holds an unfinished run: give --resume, or --overwrite")
-        if self.model.exists():
+        if self.is_finished:
             raise TgsError(f"{self.path} holds a finished run: give another --out, or --overwrite")
+        if self.can_resume and not resume:
+            raise TgsError(f"{self.path} holds an unfinished run: give --resume, or --overwrite")
 
     def clear_checkpoint(self) -> None:
         """Only the files that a run wrote go."""
