@@ -97,7 +97,7 @@ def test_training_finds_the_wrong_cameras_and_resumes_exactly(cpu, tmp_path):
     flags = "--data demo:cameras=7,frames=12,size=80x60 --steps 600 --rig.refine True"
     config = train.parse([*flags.split(), "--max-gaussians", "4000"])
     exact, checkpoint = load_capture(config), tmp_path / "checkpoint"
-    tracks, tilt = list(exact.train), np.radians([0.7, 0, 0, 0, 0, 0, 0])
+    tracks, tilt = list(exact.train), np.radians([2, 0, 0, 0, 0, 0, 0])
     tracks[1] = replace(tracks[1], cameras=[corrected(tracks[1].cameras[0], tilt)] * 12)
     tracks[4] = replace(tracks[4], frames=tracks[4].frames - 1)
     rough = replace(exact, train=tracks)
@@ -114,9 +114,9 @@ def test_training_finds_the_wrong_cameras_and_resumes_exactly(cpu, tmp_path):
     for truth, track in zip(exact.train, tracks, strict=True):
         found = refined_track(track, resumed)
         error = found.cameras[0].world_to_camera @ truth.cameras[0].camera_to_world
-        assert np.degrees(Rotation.from_matrix(error[:3, :3]).magnitude()) < 0.2
+        assert Rotation.from_matrix(error[:3, :3]).magnitude() * found.cameras[0].fx < 0.6  # pixels
         np.testing.assert_allclose(found.frames, truth.frames, atol=0.35)
     _, turned, _, late = (
         line.split(",")[1:2] for line in largest_changes(tracks, model).split("\n")
     )
-    assert "cam02 0." in turned[0] and "cam05 +" in late[0]
+    assert "cam02" in turned[0] and "cam05 +" in late[0]

@@ -13,6 +13,7 @@ from tgs.data.text import parsing, read_json
 from tgs.errors import TgsError
 from tgs.formats.load import load
 from tgs.metrics.record import scored_tracks
+from tgs.training.rig import refined_track
 from tgs.training.run_folder import RunFolder
 
 
@@ -48,7 +49,8 @@ class FinishedRun:
             raise TgsError(f"there is no config.toml beside {self.file} to say how it was trained")
         options = self._data_options(data)
         capture = load_capture(options)
-        self._check(capture, capture.train, options.data)
+        capture = replace(capture, train=[refined_track(t, self.model) for t in capture.train])
+        self._check(capture, capture.train + scored_tracks(capture), options.data)
         return capture
 
     def _check(self, capture: Capture, tracks: list[Track], data: str) -> None:

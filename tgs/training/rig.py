@@ -1,5 +1,6 @@
 """Small corrections to the training cameras' poses and clocks, learned along with the scene."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -133,13 +134,14 @@ def refined_track(track: Track, model: Model) -> Track:
 
 def largest_changes(tracks: Sequence[Track], model: Model) -> str:
     """Which cameras refinement changed most, and by how much."""
-    turns, shifts = {}, {}
+    turns: dict[str, float] = {}
+    shifts: dict[str, float] = {}
     for track in tracks:
         old, new = track.cameras[0].camera_to_world, model.cameras[track.name].camera_to_world
         turns[track.name] = np.degrees(
             Rotation.from_matrix(new[:3, :3] @ old[:3, :3].T).magnitude()
         )
-        shifts[track.name] = np.linalg.norm(new[:3, 3] - old[:3, 3])
+        shifts[track.name] = math.dist(new[:3, 3], old[:3, 3])
 
     def listed(changes: dict[str, float], form: str) -> str:
         names = sorted(changes, key=lambda name: -abs(changes[name]))[:MOST_LISTED]

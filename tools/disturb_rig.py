@@ -1,0 +1,93 @@
+"""Measure how much of what a wrong calibration costs is won back by `--rig.refine True`.
+
+Run: python tools/disturb_rig.py
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import tyro
+from numpy.linalg import norm
+
+from tgs import cli
+from tgs.config import resolve
+from tgs.data.capture import Capture, Track
+from tgs.data.load import load_capture
+from tgs.metrics.evaluate import evaluate
+from tgs.models.model import Model
+from tgs.models.options import Method
+from tgs.splatting.backend import init
+from tgs.training.options import TrainConfig
+from tgs.training.rig import UNKNOWNS, corrected, largest_changes
+from tgs.training.run import starting_model
+from tgs.training.trainer import Trainer
+
+
+@dataclass(frozen=True)
+class Options:
+    """Train on a rig as it is and disturbed, each without and with refinement."""
+
+    data: str = "demo:cameras=8,frames=30,size=160x120"
+    """A demo of any size."""
+    method: Method = "tad"
+    steps: int = 1500
+    degrees: float = 0.3
+    """Every training camera is turned by this much, about a random axis."""
+    late: float = 1.5
+    """The frames by which one of them is late."""
+    seed: int = 0
+
+
+def turned(track: Track, turn: np.ndarray) -> Track:
+    correction = np.pad(turn, (0, UNKNOWNS - 3))
+    return replace(track, cameras=[corrected(track.cameras[0], correction)] * len(track))
+
+
+def disturbed(capture: Capture, options: Options) -> tuple[Capture, np.ndarray]:
+    """With wrong training cameras, and the mean of their turns."""
+    rng = np.random.default_rng(options.seed)
+    turns = rng.normal(size=(len(capture.train), 3))
+    turns *= np.radians(options.degrees) / norm(turns, axis=1, keepdims=True)
+    tracks = [turned(track, turn) for track, turn in zip(capture.train, turns, strict=True)]
+    late = rng.integers(len(tracks))
+    tracks[late] = replace(tracks[late], frames=tracks[late].frames - options.late)
+    print(f"{tracks[late].name} is late. The mean turn is {np.degrees(norm(turns.mean(0))):.2f}°.")
+    return replace(capture, train=tracks), turns.mean(0)
+
+
+def trained(capture: Capture, config: TrainConfig, refine: bool) -> Model:
+    config = replace(config, rig=replace(config.rig, refine=refine))
+    return Trainer(starting_model(capture, config), capture, config).run()
+
+
+def psnr(model: Model, tracks: list[Track], alpha: str) -> float:
+    player = model.player()
+    scores = evaluate(
+        lambda camera, frame: player.render(camera, frame).color, tracks, alpha, model.background
+    )
+    return scores.means["psnr"] or 0.0
+
+
+def compare(options: Options) -> None:
+    init()
+    config = resolve(TrainConfig, options.method, "demo")
+    config = replace(config, data=options.data, steps=options.steps, seed=options.seed)
+    exact = load_capture(config)
+    rough, mean_turn = disturbed(exact, options)
+    best, kept = (psnr(trained(exact, config, on), exact.test, exact.alpha) for on in (False, True))
+    print(f"Exact rig: {best:.2f} dB, refined {kept:.2f} dB")
+    models = [trained(rough, config, on) for on in (False, True)]
+    # No training image can reveal a turn that all the training cameras share.
+    aligned = [turned(track, mean_turn) for track in exact.test]
+    for label, tracks in {"as it is": exact.test, "given the mean turn": aligned}.items():
+        worst, mended = (psnr(model, tracks, exact.alpha) for model in models)
+        print(
+            f"Disturbed, the test camera {label}: {worst:.2f} dB, refined {mended:.2f} dB, "
+            f"{(mended - worst) / (best - worst):.0%} won back"
+        )
+    print(largest_changes(rough.train, models[1]))
+
+
+if __name__ == "__main__":
+    with cli.friendly_errors():
+        compare(tyro.cli(Options))
