@@ -27,7 +27,7 @@ from tgs.kernels.view import BACKGROUND, SIZE, SPLATS
 PATCHES = PATCHES_ACROSS * PATCHES_DOWN
 ROWS = 4  # pixels a thread
 STEPS_DOWN = [0.0, 1.0, 2.0, 3.0]
-SHARES = WARP + 1  # words for the threads' shares of one sum; odd, to spread over the banks
+SHARES = WARP + 4  # words for the threads' shares of one sum: wide loads, on different banks
 
 
 def stride(features: int) -> int:

@@ -5,6 +5,7 @@ a fast GPU. A `Launch` inspects them once.
 """
 
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -24,12 +25,23 @@ def simd(kernel: Any) -> Any:
     return kernel
 
 
+@dataclass(frozen=True)
+class _Variant:
+    """A kernel compiled for one choice of its static arguments and of its arrays' types."""
+
+    program: Any
+    traced: Any
+    compiled: Any
+    slots: dict[int, tuple[int, Any]]
+    """By position, the slot and type of each argument that is not static."""
+
+
 class Launch:
     """`Launch(kernel, a, b)(c)` runs `kernel(a, b, c)`. Late arguments keep their types."""
 
     def __init__(self, kernel: Any, *bound: Any) -> None:
         self._kernel, self._bound = kernel, bound
-        self._program: Any = None
+        self._variant: _Variant | None = None
 
     def __call__(self, *late: Any) -> None:
         self._run(late)
@@ -40,39 +52,56 @@ class Launch:
         return [context.get_struct_ret_int((0, i)) for i in range(count)]
 
     def _run(self, late: tuple[Any, ...]) -> Any:
-        if self._program is None:
-            self._compile(late)
-        elif self._program is not runtime.program():
+        if self._variant is None:
+            self._variant = _variant_for(self._kernel, (*self._bound, *late))
+            self._bound_setters = _setters(self._variant, self._bound, 0)
+        variant = self._variant
+        if variant.program is not runtime.program():
             raise RuntimeError("tgs.init() changed the backend after these buffers were made")
-        context = self._traced.make_launch_context()
-        for method, arguments in self._bound_setters + self._setters(late, len(self._bound)):
+        context = variant.traced.make_launch_context()
+        for method, arguments in self._bound_setters + _setters(variant, late, len(self._bound)):
             getattr(context, method)(*arguments)
-        self._program.launch_kernel(self._compiled, context)
+        variant.program.launch_kernel(variant.compiled, context)
         return context
 
-    def _compile(self, late: tuple[Any, ...]) -> None:
-        primal, program = self._kernel._primal, runtime.program()
-        types = [argument.annotation for argument in primal.arguments]
-        passed = [i for i, kind in enumerate(types) if not isinstance(kind, ti.template)]
-        self._slots = {position: (slot, types[position]) for slot, position in enumerate(passed)}
-        ti.cfg.real_matrix_scalarize = not getattr(self._kernel, "simd", False)
-        try:
-            # Taichi warns of long vectors and of plain Python helpers. Both are meant.
-            with warnings.catch_warnings(action="ignore"):
-                self._traced = primal.compiled_kernels[primal.ensure_compiled(*self._bound, *late)]
-            capabilities = program.get_device_caps()
-            self._compiled = program.compile_kernel(program.config(), capabilities, self._traced)
-        finally:
-            ti.cfg.real_matrix_scalarize = True
-        self._bound_setters = self._setters(self._bound, 0)
-        self._program = program
 
-    def _setters(self, values: tuple[Any, ...], first: int) -> list[Setter]:
-        setters: list[Setter] = []
-        for position, value in enumerate(values, first):
-            if position in self._slots:
-                setters += _setters_of(value, *self._slots[position])
-        return setters
+def _variant_for(kernel: Any, values: tuple[Any, ...]) -> _Variant:
+    signature = [
+        value if isinstance(argument.annotation, ti.template) else _array_type(value)
+        for argument, value in zip(kernel._primal.arguments, values, strict=True)
+    ]
+    key = (kernel, *signature)
+    if key not in runtime.cache:
+        runtime.cache[key] = _compile(kernel, values)
+    return runtime.cache[key]
+
+
+def _array_type(value: Any) -> Any:
+    return (value.dtype, len(value.shape)) if hasattr(value, "shape") else None
+
+
+def _compile(kernel: Any, values: tuple[Any, ...]) -> _Variant:
+    primal, program = kernel._primal, runtime.program()
+    ti.cfg.real_matrix_scalarize = not getattr(kernel, "simd", False)
+    try:
+        # Taichi warns of long vectors and of plain Python helpers. Both are meant.
+        with warnings.catch_warnings(action="ignore"):
+            traced = primal.compiled_kernels[primal.ensure_compiled(*values)]
+        compiled = program.compile_kernel(program.config(), program.get_device_caps(), traced)
+    finally:
+        ti.cfg.real_matrix_scalarize = True
+    types = [argument.annotation for argument in primal.arguments]
+    passed = [i for i, kind in enumerate(types) if not isinstance(kind, ti.template)]
+    slots = {position: (slot, types[position]) for slot, position in enumerate(passed)}
+    return _Variant(program, traced, compiled, slots)
+
+
+def _setters(variant: _Variant, values: tuple[Any, ...], first: int) -> list[Setter]:
+    setters: list[Setter] = []
+    for position, value in enumerate(values, first):
+        if position in variant.slots:
+            setters += _setters_of(value, *variant.slots[position])
+    return setters
 
 
 def _setters_of(value: Any, slot: int, kind: Any) -> list[Setter]:

@@ -22,10 +22,11 @@ from tgs.kernels.ssim import (
     TRUTH,
     WEIGHT,
     blur,
+    l1_loss,
     pixel_gradient,
-    pixel_loss,
     products,
     ssim,
+    ssim_loss,
 )
 
 TAPS = range(-RADIUS, RADIUS + 1)
@@ -88,7 +89,8 @@ def image_loss(
             similarity = ssim(means[0], means[1], means[2], means[3])
             render, truth = planes[RENDER + color, y, x], planes[TRUTH + color, y, x]
             weight = planes[WEIGHT, y, x]
-            loss = loss + pixel_loss(render, truth, weight, similarity[0], ssim_weight)
+            loss = loss + l1_loss(render, truth, ssim_weight)
+            loss = loss + ssim_loss(weight, similarity[0], ssim_weight)
             for i in ti.static(range(SLOPES)):
                 slopes[SLOPES * color + i, y, x] = weight * similarity[1 + i]
         totals[color * TOTAL_SLOTS + (row >> 4) % TOTAL_SLOTS, LOSS] += scale * loss.sum()

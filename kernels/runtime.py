@@ -42,12 +42,14 @@ def _position(context: Any, node: Any) -> str:
 ASTTransformerContext.get_pos_info = _position
 
 _backend: str | None = None
+cache: dict[Any, Any] = {}  # for what lives only as long as the running backend
 
 
 def start(backend: str, threads: int) -> None:
     """Start Taichi afresh on `backend`, or raise RuntimeError. Earlier device arrays die."""
     global _backend
     _backend = None
+    cache.clear()
     # Taichi's threads inherit this. Some processors are very slow on Adam's tiniest moments.
     torch.set_flush_denormal(True)
     with contextlib.redirect_stdout(io.StringIO()), contextlib.ExitStack() as afterwards:
@@ -66,6 +68,7 @@ def start(backend: str, threads: int) -> None:
 def stop() -> None:
     global _backend
     _backend = None
+    cache.clear()
     ti.reset()
 
 

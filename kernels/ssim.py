@@ -16,7 +16,7 @@ WINDOW = [value / sum(_BELL) for value in _BELL]
 C1, C2 = 0.01**2, 0.03**2
 
 # The loss's working images have a border of zeros, so that no read needs a test.
-BORDER_Y, BORDER_X = RADIUS, LANES
+BORDER_Y, BORDER_X = 8, LANES  # more than RADIUS, to keep rows and columns aligned
 # Their planes: render and truth, each times the pixel's weight, and the weight.
 RENDER, TRUTH, WEIGHT = 0, 3, 6
 PLANES = 7
@@ -54,12 +54,17 @@ def ssim(
 
 
 @ti.func
-def pixel_loss(x: Value, y: Value, weight: Value, similarity: Value, ssim_weight: Float) -> Value:
-    return (1 - ssim_weight) * ti.max(x - y, y - x) + ssim_weight * weight * (1 - similarity)
+def l1_loss(x: Value, y: Value, ssim_weight: Float) -> Value:
+    return (1 - ssim_weight) * ti.max(x - y, y - x)
+
+
+@ti.func
+def ssim_loss(weight: Value, similarity: Value, ssim_weight: Float) -> Value:
+    return ssim_weight * weight * (1 - similarity)
 
 
 @ti.func
 def pixel_gradient(x: Value, y: Value, spread: Value, ssim_weight: Float) -> Value:
-    """∂(Σ pixel_loss)/∂x, from the blurred derivatives of SSIM."""
+    """∂(Σ l1_loss + ssim_loss)/∂x, from the blurred derivatives of SSIM."""
     sign = ti.min(ti.max((x - y) * 1e30, -1.0), 1.0)
     return (1 - ssim_weight) * sign - ssim_weight * (spread[0] + 2 * x * spread[1] + y * spread[2])

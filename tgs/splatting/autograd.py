@@ -31,7 +31,10 @@ class _Draw(torch.autograd.Function):
         *rows: torch.Tensor,
     ) -> torch.Tensor:
         pipeline = Pipeline(clouds, channels, _Draw.capacity)
-        ctx.pipeline, ctx.canvas, ctx.listener = pipeline, pipeline.render(view), listener
+        ctx.pipeline, ctx.canvas, ctx.listener = pipeline, pipeline.sort(view), listener
+        while pipeline.make_room(pipeline.read_counters()):
+            pipeline.sort(view)
+        pipeline.composite(ctx.canvas)  # after the wait, so that it runs while the caller goes on
         _Draw.capacity = pipeline.capacity
         planes = ctx.canvas.planes()
         ctx.save_for_backward(planes, *rows)  # so that torch objects if either is changed in place
@@ -50,7 +53,9 @@ class _Draw(torch.autograd.Function):
         if ctx.listener:
             ctx.listener(updates)
         found = [gradient for update in updates for gradient in update.gradients()]
-        gradients = (g.to(r.device) for g, r in zip(found, rows, strict=True))
+        if len(rows) > len(found):
+            found = list(found[0].split([each[0].numel() for each in rows], 1))
+        gradients = (g.view_as(r).to(r) for g, r in zip(found, rows, strict=True))
         return None, None, None, None, *gradients
 
 
@@ -61,7 +66,10 @@ def draw(
     channels: Channels,
     listener: Listener | None = None,
 ) -> Image:
-    """Draw clouds, with gradients to the `rows` that each was made from, then its weights."""
+    """Draw clouds, with gradients to the `rows` that each was made from, then its weights.
+
+    The rows of a lone cloud may be given as several tensors, which hold its columns in order.
+    """
     if not clouds:
         return _blank(view, channels)
     return Image.of(_Draw.apply(clouds, view, channels, listener, *rows), channels)

@@ -64,6 +64,13 @@ class Buffer:
         return Buffer.zeros(*shape, dtype=dtype)
 
     @staticmethod
+    def unused() -> "Buffer":
+        """Stands in for an argument that a kernel, as compiled, never touches."""
+        if Buffer not in runtime.cache:
+            runtime.cache[Buffer] = Buffer.zeros(1, 1)
+        return runtime.cache[Buffer]
+
+    @staticmethod
     def of(tensor: torch.Tensor) -> "Buffer":
         """A buffer with these values, in the tensor's own memory where that is possible."""
         if shares_memory():
@@ -97,7 +104,7 @@ class Buffer:
 
 
 def late_argument(tensor: torch.Tensor) -> torch.Tensor:
-    """A tensor that one launch only reads. Vulkan and Metal take it from the host, without a wait."""
+    """A tensor that one launch only reads. Vulkan and Metal take it from the host."""
     return tensor.to(torch_device(), non_blocking=True).contiguous()
 
 

@@ -26,19 +26,15 @@ class Cloud:
         self.motion, self.degree = motion, degree
         self.count, self.columns = rows.shape
         self.parameters = Table.of(rows)
-        self.constants = Buffer.empty(len(motion.constant_names) + 1)
-        self.set_constants(constants)
-        self.spans = Table.zeros(self.count if motion.fades else 1, 2)
+        values = [constants[name] for name in motion.constant_names]
+        self.constants = Buffer.of(torch.tensor(values).float()) if values else Buffer.unused()
+        self.spans = Table.zeros(self.count, 2) if motion.fades else Table(Buffer.unused())
         """The times between which each Gaussian is live."""
         arrays = (self.parameters.array, self.constants.array, self.spans.array)
         self._measure = Launch(measure_lifespans, motion, *arrays)
         self.networks = None if weights is None else Networks(motion, weights, self.count, arrays)
-        self.scratch = self.networks.scratch if self.networks else self.constants  # else unused
+        self.scratch = self.networks.scratch if self.networks else Buffer.unused()
         self.refresh()
-
-    def set_constants(self, constants: Mapping[str, float]) -> None:
-        values = [constants[name] for name in self.motion.constant_names]
-        self.constants.write(torch.tensor([*values, 0.0]))
 
     def refresh(self) -> None:
         """Call this when anything but the fused optimizer has changed the parameters."""

@@ -73,10 +73,8 @@ class ImageLoss:
 
     def _bind(self, canvas: Canvas) -> tuple[Launch, Launch]:
         bordered = (canvas.padded[0] + 2 * ssim.BORDER_Y, canvas.padded[1] + 2 * ssim.BORDER_X)
-        planes, slopes = (
-            Buffer.zeros(ssim.PLANES, *bordered),
-            Buffer.zeros(3 * ssim.SLOPES, *bordered),
-        )
+        planes = Buffer.zeros(ssim.PLANES, *bordered)
+        slopes = Buffer.zeros(3 * ssim.SLOPES, *(bordered if runtime.on_cpu() else bordered[::-1]))
         self._planes[canvas] = planes
         inputs = (canvas.image, self._view, self.exposure, planes, canvas.gradient)
         prepare = Launch(

@@ -89,10 +89,14 @@ class Pipeline:
         return canvas
 
     def draw(self, view: View) -> Canvas:
+        canvas = self.sort(view)
+        self.composite(canvas)
+        return canvas
+
+    def sort(self, view: View) -> Canvas:
         canvas = self.canvas(view.camera.width, view.camera.height)
         self.project(view)
         self.bin(canvas)
-        self.composite(canvas)
         return canvas
 
     def project(self, view: View) -> None:

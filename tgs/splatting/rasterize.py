@@ -54,12 +54,15 @@ def rasterize(
             raise TgsError(f"{name} must be [{count}, {width}], not {list(tensor.shape)}")
     if opacities.shape not in ((count,), (count, 1)) or len(colors) != count:
         raise TgsError(f"opacities must be [{count}], and colors must have {count} rows")
-    columns = [means, quats, scales, opacities.reshape(count, 1), colors.flatten(1)]
-    rows = join_columns([column.to(torch_device(), torch.float32) for column in columns])
-    clouds = [Cloud(PLAIN, degree, rows, {})] if count else []
+    inputs, clouds = [means, quats, scales, opacities, colors], []
+    if count:
+        columns = [
+            each.detach().reshape(count, -1).to(torch_device(), torch.float32) for each in inputs
+        ]
+        clouds.append(Cloud(PLAIN, degree, join_columns(columns), {}))
     view = View(camera, background=background, near=near)
     tell = partial(_tell, listener) if listener else None
-    return autograd.draw(clouds, [rows], view, Channels(depth, normals), tell)
+    return autograd.draw(clouds, inputs, view, Channels(depth, normals), tell)
 
 
 def _tell(listener: Listener, updates: list[Update]) -> None:

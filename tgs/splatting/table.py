@@ -22,7 +22,7 @@ def take_rows(rows: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
 
 
 def join_columns(parts: list[torch.Tensor]) -> torch.Tensor:
-    """Side by side and laid out, in one differentiable copy."""
+    """Side by side and laid out, in one copy."""
     return stored(torch.cat([stored(part) for part in parts], 1 if runtime.on_cpu() else 0))
 
 

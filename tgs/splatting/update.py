@@ -32,7 +32,7 @@ class Update:
         fused = moments is not None
         if moments is None:
             self.gradient = Table.zeros(cloud.count, cloud.columns)
-            moments = (self.gradient, Table.zeros(1, 1))
+            moments = (self.gradient, Table(Buffer.unused()))
         self._update = Launch(
             update_cloud,
             *(cloud.motion, cloud.degree, pipeline.channels, fused),
