@@ -16,6 +16,7 @@ from tgs.data.load import detect_layout, is_demo
 from tgs.data.options import DataOptions
 from tgs.errors import TgsError
 from tgs.models.options import Method
+from tgs.ranges import Whole
 from tgs.training.options import TrainConfig
 from tgs.training.run_folder import RunFolder
 from tgs.training.team import Team
@@ -26,6 +27,8 @@ from tgs.viewer.options import Address, require_viser
 class TrainOptions(TrainConfig):
     """Fit a dynamic scene to multi-view video, and leave a model, its scores and a preview."""
 
+    steps: Whole = 0
+    """0: from 5,000 to 30,000, by the number of images. A CPU takes fewer."""
     out: Path | None = None
     """The run's folder. Default: runs/SCENE."""
     config: str | None = None

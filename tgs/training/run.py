@@ -25,6 +25,7 @@ from tgs.training.options import TrainConfig
 from tgs.training.plan import Plan
 from tgs.training.rig import largest_changes
 from tgs.training.run_folder import RunFolder
+from tgs.training.sizing import sized
 from tgs.training.stages import BACKGROUND, Stage, background_stage, window_name, window_stage
 from tgs.training.start import starting_model
 from tgs.training.team import Team
@@ -46,6 +47,7 @@ def run_training(
     """Returns the content of metrics.json, to the rank that leads."""
     backend = init(config.backend)
     capture = load_capture(config)
+    config = sized(config, capture)
     with folder.claimed() if team.leads else nullcontext():
         with team.joined(backend == "cuda"):
             plan = _agreed_plan(config, capture, folder, resume, team)

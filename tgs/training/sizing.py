@@ -1,0 +1,29 @@
+"""The number of steps and the budget of Gaussians, when they are left to the clip and the device."""
+
+from dataclasses import replace
+
+import torch
+
+from tgs.data.capture import Capture
+from tgs.kernels import runtime
+from tgs.training.options import Recipe, TrainConfig
+from tgs.training.schedule import NOMINAL_STEPS
+
+STEPS_A_ROOT_IMAGE = 600  # so that 2,500 images get the papers' 30,000 steps
+FEWEST_STEPS = 5_000
+CPU_SHARE = 0.25  # of those steps. Most of the quality comes early, and a CPU is far slower.
+BYTES_A_GAUSSIAN = 4_000  # with its moments and splat, the copies that densifying makes, and room
+
+
+def sized(config: TrainConfig, capture: Capture) -> TrainConfig:
+    steps = config.steps or default_steps(capture, config.windows.frames)
+    budget = config.max_gaussians
+    if budget == Recipe.max_gaussians and runtime.on_cuda():
+        budget = min(budget, torch.cuda.mem_get_info()[1] // BYTES_A_GAUSSIAN)
+    return replace(config, steps=steps, max_gaussians=budget)
+
+
+def default_steps(capture: Capture, window_frames: int) -> int:
+    images = sum(map(len, capture.train)) * min(window_frames / capture.frame_count, 1)
+    steps = min(STEPS_A_ROOT_IMAGE * images**0.5, NOMINAL_STEPS)
+    return int(round(max(steps * (CPU_SHARE if runtime.on_cpu() else 1), FEWEST_STEPS), -3))
