@@ -75,7 +75,7 @@ def _fields_of(groups: Sequence[Gaussians]) -> Tensors:
     return fields | {f"{g.name}.weights": g.weights for g in groups if g.weights is not None}
 
 
-_PLAIN = ("frame_count", "fps", "held_out", "background", "near", "time_offsets")
+_PLAIN = ("frame_count", "fps", "held_out", "background", "near", "extent", "time_offsets")
 
 
 def read(path: Path) -> tuple[Model, Tensors, Any]:
@@ -136,6 +136,7 @@ def put_together(
         held_out=tuple(header["held_out"]),
         background=tuple(header["background"]),
         near=float(header["near"]),
+        extent=float(header.get("extent", 1.0)),
         pages=[
             Page(Window(**page["window"]), int(page["count"]), partial(load_page, number))
             for number, page in enumerate(header.get("pages", ()))

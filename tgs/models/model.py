@@ -30,6 +30,8 @@ class Model:
     held_out: tuple[str, ...] = ()
     background: Color = BLACK
     near: float = NEAR
+    extent: float = 1.0
+    """The length that scaled the rates and thresholds of its training."""
     time_offsets: dict[str, float] = field(default_factory=dict)
     """For each camera that training refined: the frames to add to its images' times."""
     pages: Sequence[Page] = ()

@@ -9,7 +9,7 @@ from tgs.data.capture import Capture
 from tgs.metrics.record import scored_tracks
 from tgs.models.model import Model
 from tgs.models.pages import Window
-from tgs.models.start import closest_depth, starting_groups
+from tgs.models.start import measure_seeds, starting_groups
 from tgs.seeding import points
 from tgs.seeding.seed import seed_capture
 from tgs.seeding.seeds import Seeds
@@ -24,25 +24,29 @@ def starting_model(
     capture: Capture, recipe: Recipe, centres: Sequence[float] | None = None
 ) -> Model:
     """What moves is seeded at the frames `centres`: by default, all through the clip."""
-    centres = centres or clip_of(capture, NEAR).centres(recipe.start.centre_every)
+    centres = centres or clip_of(capture, 1.0).centres(recipe.start.centre_every)
     seeds = _seeds(capture, centres, recipe, recipe.max_gaussians)
-    near = recipe.scene.clearance * closest_depth(seeds, capture) or NEAR
+    closest, pixel = measure_seeds(seeds, capture)
+    near = recipe.scene.clearance * closest or NEAR
+    # Cameras that stand together take the scene's scale from its distance.
+    extent = recipe.scene.extent_pixels * pixel or max(capture.extent, near / 2)
     held_out = capture.val + capture.test
     return Model(
         method=recipe.method,
-        groups=starting_groups(seeds, recipe.method, clip_of(capture, near), recipe),
+        groups=starting_groups(seeds, recipe.method, clip_of(capture, extent), recipe),
         cameras={track.name: track.cameras[0] for track in capture.train + held_out},
         frame_count=capture.frame_count,
         fps=capture.fps,
         held_out=tuple(track.name for track in scored_tracks(capture)),
         background=recipe.scene.background,
         near=near,
+        extent=extent,
     )
 
 
 def starting_window(capture: Capture, window: Window, background: Model, recipe: Recipe) -> Model:
     """Only what differs from the whole clip's background, even if it rests during this window."""
-    clip = replace(clip_of(capture, background.near), frame_count=window.frame_count)
+    clip = replace(clip_of(capture, background.extent), frame_count=window.frame_count)
     centres = [window.first + centre for centre in clip.centres(recipe.start.centre_every)]
     moving = _seeds(capture, centres, recipe, recipe.max_gaussians + background.count).moving
     most = int(SEEDS_SHARE * recipe.max_gaussians)

@@ -33,9 +33,8 @@ Observer = Callable[["Trainer"], None]
 """Called on the main thread between chunks. It may raise to stop the run."""
 
 
-def clip_of(capture: Capture, near: float) -> Clip:
-    """Cameras that stand together, or a single one, take the scene's scale from its distance."""
-    return Clip(capture.frame_count, capture.fps, max(capture.extent, near / 2))
+def clip_of(capture: Capture, extent: float) -> Clip:
+    return Clip(capture.frame_count, capture.fps, extent)
 
 
 def with_implied_settings(recipe: Recipe) -> Recipe:
@@ -61,7 +60,7 @@ class Trainer:
         self.loss = float("nan")
         """The mean over the last chunk."""
         self._scene, self._capture = replace(model, groups=list(frozen)), capture
-        self.schedule = Schedule(recipe, clip_of(capture, model.near))
+        self.schedule = Schedule(recipe, clip_of(capture, model.extent))
         self.densifier = Densifier(recipe.densify, self.schedule.clip, recipe.max_gaussians)
         if learners is None:
             learners = [Learner.of(group) for group in model.groups]
