@@ -19,7 +19,7 @@ from tgs.models.options import Method
 from tgs.splatting.backend import init
 from tgs.training.options import TrainConfig
 from tgs.training.rig import UNKNOWNS, corrected, largest_changes
-from tgs.training.run import starting_model
+from tgs.training.start import starting_model
 from tgs.training.trainer import Trainer
 
 

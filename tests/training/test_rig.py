@@ -3,7 +3,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from scipy.spatial.transform import Rotation
 
 from tests.models import checks
 from tests.reference import rasterizer
@@ -14,6 +13,7 @@ from tests.reference.tad import static_slice, tad_slice
 from tests.scenes import assert_same_gradient, camera_of
 from tgs import train
 from tgs.data.capture import Track
+from tgs.data.demo.scene import FOCUS
 from tgs.data.load import load_capture
 from tgs.kernels.adam import BETAS
 from tgs.kernels.rig import MEAN, OFFSET, SHIFT, TURN, UNKNOWNS, VALUE
@@ -27,8 +27,8 @@ from tgs.splatting.view import View
 from tgs.training.checkpoint import load_checkpoint, save_checkpoint
 from tgs.training.options import Recipe
 from tgs.training.rig import RigRefiner, corrected, largest_changes, refined_track
-from tgs.training.run import starting_model
 from tgs.training.schedule import Schedule
+from tgs.training.start import starting_model
 from tgs.training.trainer import Trainer
 
 SLICES = {"tad": tad_slice, "sharptime": sharptime_slice, "7dgs": seven_slice, "stg": stg_slice}
@@ -113,8 +113,8 @@ def test_training_finds_the_wrong_cameras_and_resumes_exactly(cpu, tmp_path):
     assert model.cameras["cam00"] is exact.test[0].cameras[0]
     for truth, track in zip(exact.train, tracks, strict=True):
         found = refined_track(track, resumed)
-        error = found.cameras[0].world_to_camera @ truth.cameras[0].camera_to_world
-        assert Rotation.from_matrix(error[:3, :3]).magnitude() * found.cameras[0].fx < 0.6  # pixels
+        x, y, z, _ = found.cameras[0].world_to_camera @ [*FOCUS, 1]
+        assert np.hypot(x, y) / z * found.cameras[0].fx < 0.5  # pixels, from 2.4
         np.testing.assert_allclose(found.frames, truth.frames, atol=0.35)
     _, turned, _, late = (
         line.split(",")[1:2] for line in largest_changes(tracks, model).split("\n")

@@ -46,8 +46,9 @@ class RigRefiner:
         options, clip = self._schedule.recipe.rig, self._schedule.clip
         focals = np.array([track.cameras[0].fx for track in self._tracks])
         radians = (self._is_fixed * options.pose_rate / focals)[:, None]
+        radius = np.linalg.norm(self._positions - self._positions.mean(0), axis=1).max()
         rates = np.full((len(focals), UNKNOWNS), options.time_rate / clip.fps, np.float32)
-        rates[:, TURN:SHIFT], rates[:, SHIFT:OFFSET] = radians, radians * clip.extent
+        rates[:, TURN:SHIFT], rates[:, SHIFT:OFFSET] = radians, radians * radius
         return torch.from_numpy(rates)
 
     def bind(self) -> None:
