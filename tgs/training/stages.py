@@ -20,6 +20,7 @@ from tgs.training.windows import at_moments, excerpt
 BACKGROUND = "background"
 BACKGROUND_BUDGET = 0.75  # of --max-gaussians, so that the windows are left some
 FEWEST_MOMENTS, MOST_MOMENTS = 8, 30  # that the background is trained on
+HASTE, MOST_HASTE, SETTLING = 0.9, 4.0, 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,7 @@ def background_stage(capture: Capture, recipe: Recipe) -> Stage:
     return Stage(
         BACKGROUND,
         at_moments(capture, moments),
-        _scaled(recipe, min(effort, 1.0), budget),
+        _hurried(_scaled(recipe, min(effort, 1.0), budget), min(effort, 1.0)),
         partial(starting_model, capture, centres=moments),
         is_kept=lambda group: not group.motion.fades,
     )
@@ -78,6 +79,16 @@ def window_stage(
 def _effort(capture: Capture, recipe: Recipe, frames: float) -> float:
     """What so many frames get of --steps and --max-gaussians, which are for one full window."""
     return frames / min(capture.frame_count, recipe.windows.frames)
+
+
+def _hurried(recipe: Recipe, effort: float) -> Recipe:
+    """With fewer steps the background takes longer ones, and then settles for good."""
+    haste = min(effort**-HASTE, MOST_HASTE)
+    return replace(
+        recipe,
+        static_rates={name: rate * haste for name, rate in recipe.static_rates.items()},
+        schedule=replace(recipe.schedule, final_decay=max(recipe.schedule.final_decay, SETTLING)),
+    )
 
 
 def _scaled(recipe: Recipe, effort: float, budget: int) -> Recipe:

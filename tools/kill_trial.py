@@ -1,0 +1,91 @@
+"""Kill `tgs train` at random moments, resume it each time, and compare where it ends.
+
+Run: python tools/kill_trial.py --out DIR -- --data VIDEOS [other flags of tgs train]
+"""
+
+import json
+import random
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from itertools import count, cycle
+from pathlib import Path
+
+import tyro
+
+from tgs import cli
+from tgs.errors import TgsError
+from tgs.training.run_folder import RunFolder
+
+POLL_SECONDS = 0.001
+MOMENTS = ("decoding", "saving", "any time", "saving", "any time")
+
+
+def train(folder: Path, flags: list[str], kill_when: Callable[[], bool] = lambda: False) -> bool:
+    """Whether it was killed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    own = ["--out", str(folder), "--cache-dir", str(folder / "cache"), "--resume"]
+    with (folder / "log.txt").open("a") as log:
+        process = subprocess.Popen([sys.executable, "-m", "tgs.train", *flags, *own], stderr=log)
+        while process.poll() is None:
+            if kill_when():
+                process.kill()
+                process.wait()
+                return True
+            time.sleep(POLL_SECONDS)
+    if process.returncode:
+        raise TgsError(f"the run failed: see {folder / 'log.txt'}")
+    return False
+
+
+def has_come(moment: str, folder: Path, longest: float) -> Callable[[], bool]:
+    """A time up to `longest` from now, or the first half-written file after one."""
+    due, started = time.time() + random.uniform(0, longest), time.time()
+
+    def is_writing(pattern: str) -> bool:
+        try:
+            return any(path.stat().st_mtime > started for path in folder.glob(pattern))
+        except FileNotFoundError:
+            return False
+
+    if moment == "decoding":
+        for entry in folder.glob("cache/*/*.frames"):
+            entry.unlink()
+        return lambda: is_writing("cache/*/*.partial")
+    if moment == "saving":
+        return lambda: time.time() > due and is_writing("**/.*.partial.safetensors")
+    return lambda: time.time() > due
+
+
+def main(flags: list[str], /, out: Path, kills: int = 20, seed: int = 0) -> None:
+    random.seed(seed)
+
+    def psnr(folder: Path) -> str:
+        return f"{json.loads(RunFolder(folder).metrics.read_bytes())['psnr']:.3f} dB"
+
+    with cli.friendly_errors():
+        started = time.time()
+        train(out / "whole", flags)
+        longest = (time.time() - started) * 0.6
+        train(out / "other-seed", [*flags, "--seed", "1"])
+        print(f"Never killed: {psnr(out / 'whole')}. With seed 1: {psnr(out / 'other-seed')}")
+        moments, made = cycle(MOMENTS), 0
+        for number in count(1):
+            run, survived = RunFolder(out / f"killed-{number}"), []
+            while not run.is_finished:
+                moment = next(moments)
+                when = has_come(moment, run.path, longest) if made < kills else lambda: False
+                if train(run.path, flags, when):
+                    survived.append(moment)
+                    made += 1
+            is_same = run.model.read_bytes() == RunFolder(out / "whole").model.read_bytes()
+            verdict = "the same bytes" if is_same else "other bytes"
+            print(f"Killed {len(survived)} times ({', '.join(survived)}): ", end="")
+            print(f"{psnr(run.path)}, {verdict}", flush=True)
+            if made == kills:
+                break
+
+
+if __name__ == "__main__":
+    tyro.cli(main, description=__doc__)

@@ -1,0 +1,65 @@
+"""Compare the frames where a long clip's windows meet with their neighbours, on held-out video.
+
+Run: python tools/seams.py RUN
+"""
+
+from pathlib import Path
+
+import numpy as np
+import tyro
+
+from tgs import cli
+from tgs.data.capture import Track
+from tgs.errors import TgsError
+from tgs.metrics.flicker import still_pixels
+from tgs.metrics.record import scored_tracks
+from tgs.models.model import Model
+from tgs.training.finished import FinishedRun
+
+NEIGHBOURS = 20  # frames on each side
+
+
+def measure(model: Model, track: Track, start: int, stop: int, still: np.ndarray) -> np.ndarray:
+    """[frames, 3] PSNR, and how many levels the error changed by: everywhere, and where still."""
+    player, rows, earlier = model.player(), [], None
+    for index in range(start - 1, stop):
+        render = player.render(track.cameras[index], track.frames[index]).color.clamp(0, 1)
+        error = 255 * render.cpu().numpy() - track.image(index)[..., :3]
+        if earlier is not None:
+            change = np.abs(error - earlier)
+            rows.append(
+                [10 * np.log10(255**2 / (error**2).mean()), change.mean(), change[still].mean()]
+            )
+        earlier = error
+    return np.array(rows)
+
+
+def report(path: Path) -> None:
+    run = FinishedRun(path)
+    if not run.model.pages:
+        raise TgsError(f"{path} has one window, and so no seams")
+    track = scored_tracks(run.held_out_capture(None))[0]
+    still = still_pixels(track)
+    print("At each seam / beside it")
+    print("| Frames | Mean PSNR | Least PSNR | Most flicker | Most flicker where still |")
+    print("|---|--:|--:|--:|--:|")
+    for window in (page.window for page in run.model.pages[1:]):
+        first, last = window.first + 1, window.first + window.rise
+        start, stop = max(first - NEIGHBOURS, 1), min(last + 1 + NEIGHBOURS, len(track))
+        rows, frames = measure(run.model, track, start, stop, still), np.arange(start, stop)
+        is_seam = (first <= frames) & (frames <= last)
+        sides = [
+            (part[:, 0].mean(), part[:, 0].min(), *part[:, 1:].max(0))
+            for part in (rows[is_seam], rows[~is_seam])
+        ]
+        cells = (f"{at:.2f} / {beside:.2f}" for at, beside in zip(*sides, strict=True))
+        print(f"| {first} to {last} | {' | '.join(cells)} |")
+
+
+def main(run: Path, /) -> None:
+    with cli.friendly_errors():
+        report(run)
+
+
+if __name__ == "__main__":
+    tyro.cli(main, description=__doc__)
