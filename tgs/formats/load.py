@@ -14,6 +14,8 @@ def load(path: str | Path) -> Model:
     """Open a run folder, a model file, a compact file or a static 3DGS .ply."""
     path = Path(path)
     if path.is_dir():
+        if not (path / file.FILE_NAME).exists() and any(path.glob("*.ply")):
+            raise TgsError(f"{path} is not a run folder: give one of its .ply files")
         path /= file.FILE_NAME
     found = format_of(path)
     if found == "compact":

@@ -31,10 +31,11 @@ from tgs.models.model import Model
 ASSUMED_PSNR = 33.0
 """Of a model whose photos are not at hand."""
 _VIEWS_A_FRAME, _VIEWS_A_CAMERA, _LEAST_VIEWS = 3, 4, 32
-_PRUNING_SHARE = 0.3  # of the budget. Quantization gets the rest.
-_MENDABLE = 0.5  # of the model's own squared error: what fine-tuning can be asked to win back
+# Shares of the budget. They leave some over, because new views suffer more than those judged.
+_PRUNING, _ROUNDING = 0.1, 0.6
+_MENDABLE_PRUNING = 2.0  # what fine-tuning can be asked to win back
 _MOST_PRUNED = 0.96
-_COVER_WEIGHT = 0.003
+_COVER_WEIGHT = 0.03
 _MOST_OPAQUE = 9.0  # a logit. The rasterizer lets no splat be as opaque.
 _TRIALS = 6
 
@@ -61,21 +62,20 @@ def shrink(model: Model, loss: float, photos: Photos | None) -> tuple[Model, Gri
         return psnr_on_photos(drawing(model), judged, photos.capture.alpha, model.background)
 
     psnr = psnr_of(model)
-    own_error = 10 ** (-psnr / 10)
-    budget = own_error * (10 ** (loss / 10) - 1)
+    budget = 10 ** (-psnr / 10) * (10 ** (loss / 10) - 1)
     if is_covered:
         pruned = _pruner(model, measure_sensitivity(model, views), Likeness(model, judged))
         tuned = None
         if photos and photos.fine_tune:
-            tuned = photos.fine_tune(pruned(_MENDABLE * own_error))
-            if psnr_of(tuned) < psnr - _PRUNING_SHARE * loss:
+            tuned = photos.fine_tune(pruned(_MENDABLE_PRUNING * budget))
+            if psnr_of(tuned) < psnr - _PRUNING * loss:
                 tuned = None
                 say("Fine-tuning did not make up for the pruning, so less is pruned instead")
-        model = tuned or pruned(_PRUNING_SHARE * budget)
+        model = tuned or pruned(_PRUNING * budget)
         del pruned
     sensitivities = measure_sensitivity(model, views)
     likeness = Likeness(model, judged)
-    return model, _coarsest(model, sensitivities, likeness, (1 - _PRUNING_SHARE) * budget)
+    return model, _coarsest(model, sensitivities, likeness, _ROUNDING * budget)
 
 
 def _tidied(group: Gaussians) -> Gaussians:

@@ -136,7 +136,8 @@ def _fade_of_logs(times: torch.Tensor, logs: torch.Tensor, weights: torch.Tensor
     middle = weights @ times
     parabola = _polynomial(times - middle[:, None], logs[..., None], weights, 2)[..., 0]
     top = middle - parabola[:, 1] / (2 * parabola[:, 2].clamp(max=-1e-3))
-    centre = top.clamp(times[0], times[-1]).half().float()  # the rest is fitted to what is stored
+    span = times[-1] - times[0]  # motion is extrapolated to the centre, so it must not be far
+    centre = top.clamp(times[0] - span, times[-1] + span).half().float()  # as it will be stored
     squares = (times - centre[:, None]).square()
     curve = _polynomial(squares, logs[..., None], weights, 1)[:, 1, 0].clamp(max=0)
     peak = (weights * (logs - curve[:, None] * squares)).sum(1)

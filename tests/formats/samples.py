@@ -1,0 +1,45 @@
+"""Small models of every method, seen by a few cameras."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from tests.models import checks
+from tgs.camera import Camera
+from tgs.models.kinds import KINDS
+from tgs.models.static import StaticGaussians
+from tgs.playback.rig import look_at
+
+METHODS = [name for name, kind in KINDS.items() if kind.motion.fades]
+FRAMES = 12
+
+
+def camera_at(x, y, z):
+    pose = look_at(np.array([x, y, z], float), np.zeros(3), np.array([0.0, -1, 0]))
+    return Camera(64, 48, 60, 60, 32, 24, pose)
+
+
+def sample_model(method, count=150, static=100):
+    """Random Gaussians of a long clip, of which the first frames are kept."""
+    groups = [checks.random_group(StaticGaussians, static, 5)] if static else []
+    options = checks.MethodOptions()
+    moving = KINDS[method].seeded(checks.random_points(count, 1, FRAMES), checks.CLIP, options)
+    moving.vary_shapes(torch.Generator(moving.rows.device).manual_seed(0))
+    moving["opacity_logit"].fill_(1.5)
+    moving.live_for(0.3)
+    cameras = {f"cam{i}": camera_at(x, 0.2 * i, -3.5) for i, x in enumerate((0, -1, 0.5, 1))}
+    model = checks.model_of(*groups, moving)
+    return replace(
+        model,
+        cameras=cameras,
+        frame_count=FRAMES,
+        held_out=("cam0",),
+        background=(0.1, 0.2, 0.3),
+        near=0.5,
+    )
+
+
+def psnr(image, other):
+    error = (image.clamp(0, 1) - other.clamp(0, 1)).square().mean()
+    return -10 * float(error.clamp(min=1e-10).log10())

@@ -1,0 +1,113 @@
+import json
+import struct
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.spatial.transform import Rotation
+
+import tgs
+from tests.formats.samples import FRAMES, METHODS, psnr, sample_model
+from tests.reference.rasterizer import axes_of
+from tgs.errors import TgsError
+from tgs.formats import spacetime
+from tgs.formats.exports import export_splatv
+
+
+def played(path, time):
+    """The header, and `rasterize`'s arguments as a player's shader finds them, byte by byte."""
+    content = path.read_bytes()
+    magic, length = struct.unpack_from("<II", content)
+    (header,) = json.loads(content[8 : 8 + length])
+    assert magic == 0x674B and header["size"] == len(content) - 8 - length
+    assert header["size"] == header["texwidth"] * header["texheight"] * 16
+    rows = torch.tensor(list(struct.iter_unpack("<3f4e3e2x4B9e2x4e2e", content[8 + length :])))
+    position, quat, scale, rgba, a, b, c, spin, centre, width = rows.split(
+        [3, 4, 3, 4, 3, 3, 3, 4, 1, 1], 1
+    )
+    d = time - centre
+    opacity = rgba[:, 3:] / 255 * torch.exp(-((d / width) ** 2))
+    means = position + a * d + b * d**2 + c * d**3
+    return header, (means, quat + spin * d, scale, opacity, rgba[:, :3] / 255)
+
+
+def played_image(path, time, model, camera):
+    return tgs.rasterize(*played(path, time)[1], camera, background=model.background).color
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("frames", [range(FRAMES), range(4, 9), range(6, 7)])
+def test_it_plays_as_the_model_does(cpu, tmp_path, method, frames):
+    model, path = sample_model(method, static=0), tmp_path / "scene.splatv"
+    camera, draw = model.cameras["cam2"], export_splatv(model, frames, path)
+    for frame, time in ((frames[0], 0), (frames[-1], min(len(frames) - 1, 1))):
+        image = played_image(path, time, model, camera)
+        assert psnr(image, model.render(camera, frame).color) > 42
+        assert psnr(image, draw(camera, frame)) > 80
+
+
+def test_cubic_motion_and_turning_are_recovered(backend, tmp_path):
+    model, path = sample_model("stg"), tmp_path / "scene.splatv"
+    static, moving = model.groups
+    static["harmonics"].zero_()
+    static["color"].clamp_(-1, 1)
+    generator = torch.Generator(moving.rows.device).manual_seed(0)
+    for name, size in (("quadratic", 2), ("cubic", 5), ("spin", 1)):
+        moving[name].copy_(size * moving.noise(moving[name].shape[1], generator))
+        moving[name].mul_(moving.width_unit() ** {"quadratic": 2, "cubic": 3, "spin": 1}[name])
+    export_splatv(model, range(FRAMES), path)
+    camera = model.cameras["cam1"]
+    for frame in (0, 3.3, 11):
+        image = played_image(path, frame / 11, model, camera)
+        assert psnr(image, model.render(camera, frame).color) > 50
+    first = played(path, 0)[0]["cameras"][0]
+    assert (first["img_name"], first["position"]) == ("cam1", pytest.approx([-1, 0.2, -3.5]))
+    assert np.array(first["rotation"]) == pytest.approx(camera.camera_to_world[:3, :3])
+
+
+def test_a_short_life_in_a_long_clip_is_not_missed(cpu):
+    model = sample_model("stg", count=1, static=0)
+    model.frame_count, (group,) = 3000, model.groups
+    group["centre"].fill_(700 / model.fps / group.width_unit())
+    fitted = spacetime.fit_spacetime(model, range(3000))
+    for frame in (697, 700, 702):
+        expected = float(model.snapshot(frame).opacities)
+        assert float(fitted.at(frame / 2999)[3]) == pytest.approx(expected, abs=0.03)
+    with pytest.raises(TgsError, match="no Gaussian can be seen in frames 0 to 99"):
+        spacetime.fit_spacetime(model, range(100))
+
+
+@given(st.floats(0.35, 0.65), st.floats(0.03, 0.2), st.floats(0.03, 0.2), st.floats(0.05, 0.8))
+def test_a_lopsided_fade_gets_about_the_best_fit(centre, before, after, peak):
+    times = torch.linspace(0, 1, 64)
+    opacities = peak * torch.exp(
+        -(((times - centre) / torch.where(times < centre, before, after)) ** 2)
+    )
+
+    def errors(centres, peaks, widths):
+        fades = peaks[:, None] * torch.exp(-(((times - centres[:, None]) / widths[:, None]) ** 2))
+        return (fades - opacities).square().sum(1)
+
+    axes = (
+        torch.linspace(0.2, 0.8, 60),
+        peak * torch.linspace(0.8, 1.1, 7),
+        torch.linspace(0.02, 0.2, 30),
+    )
+    best = errors(*torch.cartesian_prod(*axes).unbind(1)).min()
+    assert errors(*spacetime._fit_fade(times, opacities[None])) <= 1.1 * best + 1e-5
+
+
+@given(st.lists(st.integers(0, 23), min_size=3, max_size=3))
+def test_renamed_axes_are_followed(choices):
+    smooth = Rotation.from_rotvec(np.outer([1, 1.3, 1.6], [0.3, -0.5, 0.8]))
+    turns, scale = Rotation.create_group("O")[choices], np.array([1.0, 2, 3])
+    quats = torch.tensor((smooth * turns).as_quat()).roll(1, 1)[None]
+    scales = torch.tensor(scale @ abs(turns.as_matrix()))[None]
+    quats, scales = spacetime._untangled(quats, scales)
+    assert (
+        torch.allclose(scales[0], scales[0, 0]) and (quats[0].diff(dim=0).norm(dim=1) < 0.2).all()
+    )
+    axes, truth = axes_of(quats[0], scales[0]), torch.tensor(smooth.as_matrix() * scale)
+    assert torch.allclose(axes @ axes.mT, truth @ truth.mT)
