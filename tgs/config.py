@@ -5,11 +5,14 @@ Later sources win: the defaults, `default`, the method's preset, the layout's, t
 """
 
 import difflib
+import re
 import tomllib
+from collections.abc import Iterator
 from dataclasses import asdict, fields
+from functools import reduce
 from importlib import resources
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_type_hints
 
 import msgspec
 import tomli_w
@@ -21,6 +24,7 @@ from tgs.training.options import TrainConfig
 
 VERSION = 1
 PRESETS = Path(str(resources.files("tgs.configs") / "default.toml")).parent
+_BACKSLASHES = "write a path with backslashes in 'single quotes'"
 
 Table = dict[str, Any]
 Config = TypeVar("Config", bound=TrainConfig)
@@ -48,10 +52,13 @@ def resolve(kind: type[Config], method: str, layout: str, config: str | None = N
     table = asdict(kind(data="", method=method))  # type: ignore[arg-type]
     for name in ("default", method, layout, f"{method}-{layout}"):
         if (preset := PRESETS / f"{name}.toml").is_file():
-            _merge(table, read_table(preset), None)
+            _merge(table, read_table(preset))
     if config is not None:
         path = find_config(config, method)
-        _merge(table, read_table(path), path)
+        changes = read_table(path)
+        table.pop("config", None)  # one file cannot name another
+        _check_keys(changes, table, path)
+        _merge(table, changes)
     return checked(kind, table | {"method": method}, config or "the presets")
 
 
@@ -61,7 +68,11 @@ def checked(kind: type[Config], table: Table, source: str) -> Config:
     try:
         return msgspec.convert(plain, kind, dec_hook=lambda type_, value: type_(value))
     except msgspec.ValidationError as error:
-        raise TgsError(f"{source}: {str(error).replace('`$.', '`')}") from error
+        cause, _, key = str(error).replace("`", "").rpartition(" - at $.")
+        if cause.startswith("Invalid enum"):
+            choices = reduce(lambda owner, name: get_type_hints(owner)[name], key.split("."), kind)
+            cause = f"expected one of {', '.join(get_args(choices))}"
+        raise TgsError(f"{source}: {key}: {cause[:1].lower()}{cause[1:]}") from error
 
 
 def find_config(config: str, method: str) -> Path:
@@ -73,23 +84,59 @@ def find_config(config: str, method: str) -> Path:
 
 
 def read_table(path: Path) -> Table:
-    with parsing(path, "valid TOML"):
-        table = tomllib.loads(read_text(path))
-        if table.pop("version", VERSION) > VERSION:
-            raise TgsError(f"{path} was written by a newer tgs: upgrade to read it")
+    """Keys may be written as flags are, with dashes."""
+    text = read_text(path)
+    expected = f"valid TOML ({_BACKSLASHES})" if "\\" in text else "valid TOML"
+    with parsing(path, expected):
+        table = _normalized(tomllib.loads(text), path)
+    version = table.pop("version", VERSION)
+    if not isinstance(version, int):
+        raise TgsError(f"{path}: version: expected a whole number, got {version!r}")
+    if version > VERSION:
+        raise TgsError(f"{path} was written by a newer tgs: upgrade to read it")
     return table
 
 
-def _merge(table: Table, changes: Table, source: Path | None, prefix: str = "") -> None:
-    """Presets, which have no `source`, may add keys: they name each method's rates."""
-    for written, value in changes.items():
-        key = written.replace("-", "_")
-        if source and key not in table:
-            nearest = difflib.get_close_matches(key.lower(), table, 1, 0)[0]
-            raise TgsError(
-                f"{source}: unknown key {prefix}{written}; did you mean {prefix}{nearest}?"
-            )
+def _normalized(table: Table, path: Path) -> Table:
+    result: Table = {}
+    for written, value in table.items():
+        if (key := written.replace("-", "_")) in result:
+            raise TgsError(f"{path}: {key} is set twice")
+        if isinstance(value, str) and re.search("[\b\t\n\f\r]", value):
+            raise TgsError(f"{path}: {key} has a control character; {_BACKSLASHES}")
+        result[key] = _normalized(value, path) if isinstance(value, dict) else value
+    return result
+
+
+def _check_keys(changes: Table, table: Table, path: Path) -> None:
+    known = dict(_entries(table))
+    for key, _ in _entries(changes):
+        section = key.rpartition(".")[0]
+        if key not in known and isinstance(known.get(section, {}), dict):
+            raise TgsError(f"{path}: unknown key {key}; {_suggestion(key, list(known))}")
+
+
+def _entries(table: Table, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Every section and value, by its dotted name."""
+    for key, value in table.items():
+        yield prefix + key, value
+        if isinstance(value, dict):
+            yield from _entries(value, f"{prefix}{key}.")
+
+
+def _suggestion(key: str, known: list[str]) -> str:
+    """The same name in another section, or else the most similar one."""
+    name = key.lower().rpartition(".")[2]
+    if "." in key and name in known:
+        return f"write {name} above the first [section]"
+    namesakes = [other for other in known if other.rpartition(".")[2] == name]
+    return f"did you mean {difflib.get_close_matches(key.lower(), namesakes or known, 1, 0)[0]}?"
+
+
+def _merge(table: Table, changes: Table) -> None:
+    """It may add keys: presets name each method's rates."""
+    for key, value in changes.items():
         if isinstance(value, dict) and isinstance(table.get(key), dict):
-            _merge(table[key], value, source, f"{prefix}{key}.")
+            _merge(table[key], value)
         else:
             table[key] = value

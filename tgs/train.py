@@ -67,9 +67,9 @@ def parse(args: Sequence[str]) -> TrainOptions:
     options = checked(TrainOptions, asdict(options), "a flag is out of range")
     if options.images_per_step > 1 and options.optimizer == "fused":
         raise TgsError("--images-per-step above 1 needs --optimizer torch")
-    return (
-        options if is_demo(options) else replace(options, data=str(Path(options.data).absolute()))
-    )
+    if is_demo(options):
+        return options
+    return replace(options, data=str(Path(options.data).expanduser().absolute()))
 
 
 def train(options: TrainOptions) -> dict[str, Any] | None:
@@ -77,7 +77,7 @@ def train(options: TrainOptions) -> dict[str, Any] | None:
     team = Team.of_environment()
     team.take_card()
     scene = "demo" if is_demo(options) else Path(options.data).resolve().name
-    folder = RunFolder(options.out or Path("runs") / scene)
+    folder = RunFolder((options.out or Path("runs") / scene).expanduser())
     folder.check_free(options.resume, options.overwrite)
 
     from tgs.training.run import run_training

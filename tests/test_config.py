@@ -1,0 +1,137 @@
+"""Settings: where they come from, and what a wrong one is told."""
+
+import re
+import subprocess
+import sys
+from dataclasses import fields
+from pathlib import Path
+from typing import get_args
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tgs import config, train
+from tgs.__main__ import COMMANDS
+from tgs.errors import TgsError
+from tgs.models.options import Method
+from tgs.training.options import TrainConfig
+
+
+def parse(folder, text, *flags):
+    path = folder / "mine.toml"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return train.parse(["--data", "demo", "--config", str(path), *flags])
+
+
+def test_each_source_overrides_the_ones_before(tmp_path, monkeypatch):
+    monkeypatch.setattr(config, "PRESETS", tmp_path)
+    keys = ["start", "stop", "every", "reset_every", "replace_until", "clone_size"]
+    for rank, name in enumerate(["default", "stg", "demo", "stg-demo", "mine"], 1):
+        lines = "".join(f"{key} = {rank}\n" for key in keys[rank - 1 :])
+        (tmp_path / f"{name}.toml").write_text(f"[densify]\n{lines}")
+    flags = ["--data", "demo", "--method", "stg", "--densify.clone-size", "6"]
+    densify = train.parse([*flags, "--config", str(tmp_path / "mine.toml")]).densify
+    assert [getattr(densify, key) for key in keys] == [1, 2, 3, 4, 5, 6]
+    assert densify.threshold == TrainConfig("demo").densify.threshold
+
+
+def test_a_file_chooses_the_method_s_preset_unless_a_flag_does(tmp_path):
+    for method, flags in {"stg": [], "7dgs": ["--method", "7dgs"]}.items():
+        options = parse(tmp_path, 'method = "stg"', *flags)
+        assert options.method == method
+        assert options.rates == config.resolve(TrainConfig, method, "demo").rates
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("stpes = 5", "unknown key stpes; did you mean steps?"),
+        ("Steps = 5", "unknown key Steps; did you mean steps?"),
+        ("[densfy]\nvad = false", "unknown key densfy; did you mean densify?"),
+        ("[rates]\npositon = 1.0", "did you mean rates.position?"),
+        ("vad = false", "did you mean densify.vad?"),
+        ("[densify]\nsteps = 5", "write steps above the first [section]"),
+        ('config = "paper"', "unknown key config"),
+        ("max-gaussians = 200\nmax_gaussians = 300", "max_gaussians is set twice"),
+        ('steps = "100"', "steps: expected int, got str"),
+        ("steps = 1.5", "steps: expected int, got float"),
+        ("[steps]\nmost = 1", "steps: expected int, got object"),
+        ("densify = 3", "densify: expected object, got int"),
+        ("[densify]\nvad = 1", "densify.vad: expected bool, got int"),
+        ("frames = [1]", "frames: expected array of length 2"),
+        ("max_gaussians = 99", "max_gaussians: expected int >= 100"),
+        ("cache_gb = nan", "cache_gb: expected float >= 0"),
+        ("[loss]\nssim = 1.5", "loss.ssim: expected float <= 1"),
+        ('method = "TAD"', "method: expected one of tad, sharptime, 7dgs, stg"),
+        ('[densify]\ntat_form = "x"', "densify.tat_form: expected one of bounded, power"),
+        ('version = "1"', "version: expected a whole number"),
+        ("version = 2", "written by a newer tgs"),
+        ("steps 5", "not valid TOML: Expected '=' after a key"),
+        (r'cache_dir = "C:\Users\me"', "in 'single quotes'"),
+        (r'cache_dir = "D:\temp\frames"', "in 'single quotes'"),
+        ("steps = 5".encode("utf-16"), "save it as UTF-8"),
+    ],
+)
+def test_a_wrong_file_is_named_with_the_cause(tmp_path, text, message):
+    with pytest.raises(TgsError, match=f"mine.toml.*{re.escape(message)}"):
+        parse(tmp_path, text)
+
+
+def test_flags_have_the_same_ranges():
+    with pytest.raises(TgsError, match=r"densify\.threshold: expected float > 0"):
+        train.parse(["--data", "demo", "--densify.threshold", "nan"])
+
+
+def test_a_file_from_windows_reads_like_a_clean_one(tmp_path):
+    clean = parse(tmp_path, "max_gaussians = 500\n[loss]\nssim = 1.0\n")
+    assert parse(tmp_path, "\ufeffmax-gaussians = 500\r\n\r\n[loss]\r\nssim = 1 # all") == clean
+    assert (clean.max_gaussians, clean.loss.ssim) == (500, 1)
+
+
+def test_a_tilde_in_a_file_is_the_home_folder(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    (tmp_path / "scene").mkdir()
+    (tmp_path / "scene/poses_bounds.npy").touch()
+    (tmp_path / "mine.toml").write_text('data = "~/scene"')
+    assert train.parse(["--config", str(tmp_path / "mine.toml")]).data == str(tmp_path / "scene")
+
+
+def saved_and_loaded(options, folder):
+    config.save_config(options, folder / "config.toml")
+    return config.load_config(folder / "config.toml")
+
+
+@pytest.mark.parametrize("method", get_args(Method))
+def test_saved_settings_read_back_equal(tmp_path, method):
+    flags = (
+        f"--data demo --method {method} --config paper --frames 2 9 --cache-dir é --test-cameras"
+    )
+    options = train.parse(flags.split())
+    loaded = saved_and_loaded(options, tmp_path)
+    repeated = train.parse(["--config", str(tmp_path / "config.toml")])
+    for name in (field.name for field in fields(TrainConfig)):
+        assert getattr(loaded, name) == getattr(options, name) == getattr(repeated, name)
+    assert (loaded.frames, loaded.test_cameras, loaded.cache_dir) == ((2, 9), (), Path("é"))
+
+
+@given(st.text(st.characters(exclude_categories=["C"])), st.floats(1, 1e9))
+def test_any_name_and_number_survive_saving(tmp_path_factory, name, number):
+    options = TrainConfig(f"C:\\new\\{name}", downscale=number, val_cameras=(name,))
+    loaded = saved_and_loaded(options, tmp_path_factory.getbasetemp())
+    assert (loaded.data, loaded.downscale, loaded.val_cameras) == (options.data, number, (name,))
+
+
+def test_help_loads_neither_torch_nor_taichi():
+    code = """
+import contextlib, sys
+from tgs.__main__ import COMMANDS, main
+for command in COMMANDS:
+    sys.argv = ["tgs", command, "--help"]
+    with contextlib.suppress(SystemExit):
+        main()
+    assert not {"torch", "taichi"} & set(sys.modules), command
+"""
+    shown = subprocess.check_output([sys.executable, "-X", "utf8", "-c", code], encoding="utf-8")
+    assert re.findall(r"usage: tgs (\w+)", shown) == list(COMMANDS)
