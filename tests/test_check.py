@@ -2,6 +2,7 @@ import re
 import subprocess
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
@@ -9,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from tests.data import rigs
 from tgs import check
+from tgs.errors import TgsError
 
 CAMS = rigs.rig(4, (192, 144), "$cam_[{}]^$")
 
@@ -44,6 +46,21 @@ def test_a_fault_fails_the_check(tmp_path, capsys):
     with pytest.raises(SystemExit, match="1"):
         run(tmp_path)
     assert f"neighbours': {CAMS[3].name}. " in capsys.readouterr().err
+
+
+def test_too_little_memory_is_told_before_anything_is_decoded(tmp_path, monkeypatch, capsys):
+    rigs.write_n3dv(tmp_path / "scene", CAMS, frames=1, textured=True)
+    machine = SimpleNamespace(available=4e8, total=5e8)
+    monkeypatch.setattr("psutil.virtual_memory", lambda: machine)
+    with pytest.raises(SystemExit, match="1"):
+        run(tmp_path)
+    assert "training about 1.0 GB of memory, of 0.4 GB free" in capsys.readouterr().out
+    with pytest.raises(TgsError, match=r"0\.4 GB of 0\.5 GB are free"):
+        rigs.load(tmp_path / "scene")
+    assert not list(tmp_path.glob("cache/*/*.frames"))
+    machine.total = 8e9
+    rigs.load(tmp_path / "scene")
+    assert "warning: training needs about 1.0 GB" in capsys.readouterr().err
 
 
 def test_clearing_the_cache(tmp_path):

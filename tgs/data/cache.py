@@ -21,11 +21,11 @@ import platformdirs
 from filelock import FileLock, Timeout
 
 from tgs.console import say, track
+from tgs.data.memory import GB
 from tgs.data.parallel import core_count, worker_count
 from tgs.data.shot import Shot
 from tgs.errors import TgsError
 
-GB = 10**9
 _SPARE_BYTES = GB // 10
 """Left free on the disk."""
 _DECODING_BUDGET = 4 * GB
@@ -35,7 +35,8 @@ _DECODER_BYTES_A_PIXEL = 16
 
 class FrameCache:
     def __init__(self, root: Path | None, cap_gb: float) -> None:
-        self.folder = (root or platformdirs.user_cache_path("tgs")).absolute() / "tgs-frames"
+        self.folder = (root or platformdirs.user_cache_path("tgs")).expanduser().absolute()
+        self.folder /= "tgs-frames"
         self._cap = cap_gb * GB
         self._leases: list[FileLock] = []
 

@@ -8,6 +8,7 @@ import numpy as np
 from tgs.console import say
 from tgs.data.capture import Capture
 from tgs.data.layouts import choose_layout
+from tgs.data.memory import check_memory, training_memory
 from tgs.data.options import DataOptions
 from tgs.limits import MAX_GAUSSIANS, check_count
 
@@ -32,7 +33,7 @@ def load_capture(options: DataOptions, held_out_only: bool = False) -> Capture:
         return load_demo(options, held_out_only)
 
     from tgs.data.agreement import QUICK, match_neighbours
-    from tgs.data.cache import FrameCache
+    from tgs.data.cache import FrameCache, decoding_memory
     from tgs.data.plan import make_plan
     from tgs.data.sanity import find_faults
 
@@ -41,7 +42,10 @@ def load_capture(options: DataOptions, held_out_only: bool = False) -> Capture:
         say(note)
     points = None if held_out_only else _starting_points(plan, options)
     names = plan.split.val + plan.split.test if held_out_only else list(plan.shots)
-    readers = FrameCache(options.cache_dir, options.cache_gb).open([plan.shots[n] for n in names])
+    shots = [plan.shots[name] for name in names]
+    if not held_out_only:
+        check_memory(max(decoding_memory(shots), training_memory(shot.size for shot in shots)))
+    readers = FrameCache(options.cache_dir, options.cache_gb).open(shots)
     capture = plan.capture(dict(zip(names, readers, strict=True)))
     if not held_out_only:
         tracks = capture.train + capture.val + capture.test

@@ -1,8 +1,14 @@
 """Which part of which dataset to use. Light to import, so that `--help` is quick."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+from tgs.errors import TgsError
+from tgs.ranges import Amount
+
+HALVE_ABOVE = 1600
 
 
 @dataclass(frozen=True)
@@ -21,7 +27,7 @@ class DataOptions:
     """Cameras to ignore."""
     cache_dir: Path | None = None
     """Where decoded frames are kept. Default: the user's cache folder."""
-    cache_gb: float = 100.0
+    cache_gb: Amount = 100.0
     """The cache's size. Past it, what was used longest ago is deleted."""
     layout: str | None = None
     """How the folder is laid out (see `tgs check`). Default: detected."""
@@ -31,3 +37,12 @@ class DataOptions:
     """Start from the dataset's own points even if held-out cameras helped to make them."""
     allow_missing_frames: bool = False
     """Go on without the images that are missing from a sequence."""
+
+
+def chosen_downscale(options: DataOptions, width: int, protocol: float | None = None) -> float:
+    """What to divide frames by, of which the widest has `width` pixels."""
+    if options.downscale is None:
+        return protocol or (2 if width > HALVE_ABOVE else 1)
+    if not 1 <= options.downscale < math.inf:
+        raise TgsError(f"--downscale must be 1 or more, not {options.downscale}")
+    return options.downscale

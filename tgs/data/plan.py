@@ -13,7 +13,7 @@ from tgs.data.dataset import Dataset, Feed
 from tgs.data.footage import turned
 from tgs.data.layouts import choose_layout
 from tgs.data.listing import find
-from tgs.data.options import DataOptions
+from tgs.data.options import DataOptions, chosen_downscale
 from tgs.data.parallel import map_parallel
 from tgs.data.shot import Shot, calibrated_turns
 from tgs.data.sources import with_masks
@@ -23,7 +23,6 @@ from tgs.errors import TgsError
 from tgs.limits import MAX_CAMERAS, check_count
 
 Alpha = Literal["none", "matte", "ignore"]
-_HALVE_ABOVE = 1600
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +59,6 @@ class Plan:
 
 
 def make_plan(options: DataOptions) -> Plan:
-    if options.downscale is not None and not 1 <= options.downscale < np.inf:
-        raise TgsError(f"--downscale must be 1 or more, not {options.downscale}")
     folder = Path(options.data).expanduser()
     layout, notes = choose_layout(options)
     dataset = layout.read(folder, options)
@@ -98,7 +95,7 @@ def _shots(
     notes: list[str],
 ) -> tuple[Alpha, dict[str, Shot]]:
     widest = max(turned(feed.footage.header.size, calibrated_turns(feed))[0] for feed in feeds)
-    downscale = options.downscale or dataset.protocol.downscale or 1 + (widest > _HALVE_ABOVE)
+    downscale = chosen_downscale(options, widest, dataset.protocol.downscale)
     alpha = _alpha(feeds) if options.alpha == "auto" else options.alpha
     if options.alpha == "auto" and alpha == "ignore":
         notes.append("Pixels that are black in the masks are ignored: --alpha changes that.")

@@ -12,6 +12,7 @@ from tgs.data.agreement import THOROUGH, Pair, disagreeing, match_neighbours
 from tgs.data.cache import GB, FrameCache, byte_count, decoding_memory
 from tgs.data.capture import Capture
 from tgs.data.load import is_demo, load_capture
+from tgs.data.memory import BYTES_A_GAUSSIAN, free_memory, shortage, training_memory
 from tgs.data.options import DataOptions
 from tgs.data.plan import Plan, make_plan
 from tgs.data.rig_picture import draw_rig
@@ -31,8 +32,10 @@ def report(options: DataOptions, picture: Path | None) -> list[str]:
             say(note)
         capture = plan.capture({name: _uncached(shot) for name, shot in plan.shots.items()})
         costs, faults = _costs(plan, options)
-    print(*_summary(capture), *costs, sep="\n")
     tracks = capture.train + capture.val + capture.test
+    memory = training_memory((track.cameras[0].width, track.cameras[0].height) for track in tracks)
+    faults += filter(None, [shortage(memory)])
+    print(*_summary(capture), *costs, _memory_line(memory), sep="\n")
     pairs = match_neighbours(tracks, THOROUGH)
     picture = picture or Path("runs") / f"{capture.name}-rig.png"
     draw_rig(capture, disagreeing(pairs, [track.name for track in tracks]), picture)
@@ -59,10 +62,16 @@ def _costs(plan: Plan, options: DataOptions) -> tuple[list[str], list[str]]:
     lines = [
         f"disk     {byte_count(shots) / GB:.2f} GB of frames in {frames.folder}: "
         f"{needed / GB:.2f} GB still to decode, {room / GB:.1f} GB available",
-        f"memory   about {decoding_memory(shots) / GB:.2f} GB while decoding; "
-        "training then reads one frame at a time",
+        f"decoding about {decoding_memory(shots) / GB:.2f} GB of memory",
     ]
     return lines, [f"The frames do not fit in {frames.folder}."] if needed > room else []
+
+
+def _memory_line(needed: int) -> str:
+    return (
+        f"training about {needed / GB:.1f} GB of memory, of {free_memory() / GB:.1f} GB free, and "
+        f"up to {BYTES_A_GAUSSIAN * 10**6 / GB:g} GB for a million Gaussians (on a GPU, its own)"
+    )
 
 
 def _camera_table(capture: Capture, pairs: Sequence[Pair]) -> Iterator[str]:

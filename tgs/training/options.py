@@ -124,7 +124,7 @@ class Recipe(MethodOptions):
     method: Method = "tad"
     steps: Count = 30_000
     max_gaussians: Annotated[int, Meta(ge=100, le=MAX_GAUSSIANS)] = 2_000_000
-    """A hard budget. On a CUDA card with less than 8 GB, the default is lower."""
+    """A hard budget. On a machine or a CUDA card with less than 8 GB, the default is lower."""
     seed: Whole = 0
     optimizer: Literal["fused", "torch"] = "fused"
     """Adam inside the backward kernel on the visible Gaussians, or torch's on all of them."""

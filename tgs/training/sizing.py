@@ -1,10 +1,11 @@
-"""The number of steps and the budget of Gaussians, when they are left to the clip and the device."""
+"""The number of steps and the budget of Gaussians, when left to the clip and the device."""
 
 from dataclasses import replace
 
 import torch
 
 from tgs.data.capture import Capture
+from tgs.data.memory import BYTES_A_GAUSSIAN, total_memory
 from tgs.kernels import runtime
 from tgs.training.options import Recipe, TrainConfig
 from tgs.training.schedule import NOMINAL_STEPS
@@ -12,14 +13,14 @@ from tgs.training.schedule import NOMINAL_STEPS
 STEPS_A_ROOT_IMAGE = 600  # so that 2,500 images get the papers' 30,000 steps
 FEWEST_STEPS = 5_000
 CPU_SHARE = 0.25  # of those steps. Most of the quality comes early, and a CPU is far slower.
-BYTES_A_GAUSSIAN = 4_000  # with its moments and splat, the copies that densifying makes, and room
 
 
 def sized(config: TrainConfig, capture: Capture) -> TrainConfig:
     steps = config.steps or default_steps(capture, config.windows.frames)
     budget = config.max_gaussians
-    if budget == Recipe.max_gaussians and runtime.on_cuda():
-        budget = min(budget, torch.cuda.mem_get_info()[1] // BYTES_A_GAUSSIAN)
+    if budget == Recipe.max_gaussians:
+        memory = torch.cuda.mem_get_info()[1] if runtime.on_cuda() else total_memory()
+        budget = min(budget, memory // BYTES_A_GAUSSIAN)
     return replace(config, steps=steps, max_gaussians=budget)
 
 

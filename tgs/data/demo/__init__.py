@@ -8,7 +8,7 @@ from tgs.data.capture import Capture, Track
 from tgs.data.demo import scene
 from tgs.data.demo.spec import parse_spec
 from tgs.data.demo.tracer import Tracer
-from tgs.data.options import DataOptions
+from tgs.data.options import DataOptions, chosen_downscale
 from tgs.data.split import split_cameras
 from tgs.errors import TgsError
 
@@ -25,9 +25,7 @@ def load_demo(options: DataOptions, held_out_only: bool = False) -> Capture:
     start, stop = options.frames or (0, spec.frames)
     if not 0 <= start < stop <= spec.frames:
         raise TgsError(f"--frames {start} {stop}: {options.data} has frames 0 to {spec.frames}")
-    downscale = options.downscale or (2 if spec.width > 1600 else 1)
-    if not 1 <= downscale < np.inf:
-        raise TgsError(f"--downscale must be 1 or more, not {downscale}")
+    downscale = chosen_downscale(options, spec.width)
     width, height = (max(1, int(side / downscale)) for side in (spec.width, spec.height))
     rig = scene.rig(spec.cameras, spec.width, spec.height)
     cameras = {name: camera.resized(width, height) for name, camera in rig.items()}

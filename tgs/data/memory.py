@@ -1,0 +1,43 @@
+"""The memory that training needs, and whether this machine has it."""
+
+from collections.abc import Iterable
+
+import psutil
+
+from tgs.console import say
+from tgs.errors import TgsError
+
+GB = 10**9
+BYTES_A_GAUSSIAN = 4_000  # with its moments and splat, the copies that densifying makes, and room
+_BYTES_A_PIXEL = 250  # the planes of an image, of its loss and of their gradients; then its scores
+_BASE_BYTES = GB  # Python, torch, the compiled kernels, and seeding
+
+
+def training_memory(sizes: Iterable[tuple[int, int]]) -> int:
+    """Roughly, before any Gaussian. Each size of image has its own buffers."""
+    return _BASE_BYTES + _BYTES_A_PIXEL * sum(width * height for width, height in set(sizes))
+
+
+def free_memory() -> int:
+    return psutil.virtual_memory().available
+
+
+def total_memory() -> int:
+    return psutil.virtual_memory().total
+
+
+def shortage(needed: int) -> str | None:
+    if needed <= (free := free_memory()):
+        return None
+    return (
+        f"training needs about {needed / GB:.1f} GB of memory, and {free / GB:.1f} GB of "
+        f"{total_memory() / GB:.1f} GB are free. Close other programs, or use a larger --downscale"
+    )
+
+
+def check_memory(needed: int) -> None:
+    """Refuse what can never fit. For the rest, the system may yet make room."""
+    if message := shortage(needed):
+        if needed > total_memory():
+            raise TgsError(message)
+        say(f"warning: {message}")
