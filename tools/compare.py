@@ -8,6 +8,7 @@ import gc
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from statistics import median
+from typing import cast
 
 import torch
 
@@ -86,14 +87,22 @@ def _rasterize_alone(model: tgs.Model, repeats: int) -> Row:
     from tools.peers.gsplat_tad import GsplatCamera
 
     snapshot, camera = model.snapshot(100), model.cameras["camera"]
-    inputs = [tensor[snapshot.opacities >= 1 / 255].requires_grad_() for tensor in snapshot]
+    inputs = [
+        tensor[snapshot.opacities >= 1 / 255].contiguous().requires_grad_() for tensor in snapshot
+    ]
     gradient, peer = torch.rand(camera.height, camera.width, 3, device="cuda"), GsplatCamera(camera)
 
+    def backward(color: torch.Tensor) -> torch.Tensor:
+        for tensor in inputs:
+            tensor.grad = None
+        color.backward(gradient)
+        return cast(torch.Tensor, inputs[0].grad)
+
     def ours(_: int) -> torch.Tensor:
-        return torch.autograd.grad(tgs.rasterize(*inputs, camera).color, inputs, gradient)[0]
+        return backward(tgs.rasterize(*inputs, camera).color)
 
     def theirs(_: int) -> torch.Tensor:
-        return torch.autograd.grad(peer.draw(*inputs), inputs, gradient)[0]
+        return backward(peer.draw(*inputs))
 
     require_same(ours(0), theirs(0), "gradients of the means")
     return "rasterize, forward and backward, ms", mean_ms(ours, repeats), mean_ms(theirs, repeats)

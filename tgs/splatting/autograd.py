@@ -10,6 +10,7 @@ from tgs.splatting.buffer import torch_device
 from tgs.splatting.canvas import Image
 from tgs.splatting.cloud import Cloud
 from tgs.splatting.pipeline import Pipeline
+from tgs.splatting.table import unpack
 from tgs.splatting.update import Update
 from tgs.splatting.view import View
 
@@ -54,7 +55,7 @@ class _Draw(torch.autograd.Function):
             ctx.listener(updates)
         found = [gradient for update in updates for gradient in update.gradients()]
         if len(rows) > len(found):
-            found = list(found[0].split([each[0].numel() for each in rows], 1))
+            found = unpack(found[0], [each.numel() // len(each) for each in rows])
         gradients = (g.view_as(r).to(r) for g, r in zip(found, rows, strict=True))
         return None, None, None, None, *gradients
 
@@ -68,7 +69,7 @@ def draw(
 ) -> Image:
     """Draw clouds, with gradients to the `rows` that each was made from, then its weights.
 
-    The rows of a lone cloud may be given as several tensors, which hold its columns in order.
+    The rows of a lone cloud may be given as the tensors that they were packed from.
     """
     if not clouds:
         return _blank(view, channels)

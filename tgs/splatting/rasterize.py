@@ -17,7 +17,7 @@ from tgs.splatting.backend import init
 from tgs.splatting.buffer import torch_device
 from tgs.splatting.canvas import Image
 from tgs.splatting.cloud import Cloud
-from tgs.splatting.table import join_columns
+from tgs.splatting.table import pack
 from tgs.splatting.update import Update, named_statistics
 from tgs.splatting.view import BLACK, NEAR, Color, View
 
@@ -59,7 +59,7 @@ def rasterize(
         columns = [
             each.detach().reshape(count, -1).to(torch_device(), torch.float32) for each in inputs
         ]
-        clouds.append(Cloud(PLAIN, degree, join_columns(columns), {}))
+        clouds.append(Cloud(PLAIN, degree, pack(columns), {}))
     view = View(camera, background=background, near=near)
     tell = partial(_tell, listener) if listener else None
     return autograd.draw(clouds, inputs, view, Channels(depth, normals), tell)

@@ -3,6 +3,8 @@
 import torch
 
 from tgs.kernels import runtime
+from tgs.kernels.launch import Launch
+from tgs.kernels.transpose import transpose
 from tgs.splatting.buffer import Buffer, torch_device
 
 
@@ -24,6 +26,23 @@ def take_rows(rows: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
 def join_columns(parts: list[torch.Tensor]) -> torch.Tensor:
     """Side by side and laid out, in one copy."""
     return stored(torch.cat([stored(part) for part in parts], 1 if runtime.on_cpu() else 0))
+
+
+def pack(parts: list[torch.Tensor]) -> torch.Tensor:
+    """`join_columns` of the five [N, k] inputs of `rasterize`, but faster on a GPU."""
+    if runtime.on_cpu():
+        return join_columns(parts)
+    table = parts[0].new_empty(sum(part.shape[1] for part in parts), len(parts[0]))
+    Launch(transpose, True, table, *(part.contiguous() for part in parts))()
+    return stored(table)
+
+
+def unpack(rows: torch.Tensor, widths: list[int]) -> list[torch.Tensor]:
+    if runtime.on_cpu():
+        return list(rows.split(widths, 1))
+    parts = [rows.new_empty(len(rows), width) for width in widths]
+    Launch(transpose, False, stored(rows), *parts)()
+    return parts
 
 
 class Table:

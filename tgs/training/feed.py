@@ -61,9 +61,8 @@ class Feed:
 
     def _draw_epoch(self, epoch: int) -> tuple[list[int], list[list[float]]]:
         rng = np.random.default_rng([self._seed, epoch])
-        return rng.permutation(len(self._images)).tolist(), rng.random(
-            (len(self._images), 3)
-        ).tolist()
+        total = len(self._images)
+        return rng.permutation(total).tolist(), rng.random((total, 3)).tolist()
 
     def _sample(self, position: int) -> Sample:
         epoch, place = divmod(position, len(self._images))
@@ -72,11 +71,18 @@ class Feed:
         track = self._tracks[number]
         pixels = self._resident.get(order[place])
         if pixels is None:
-            pixels = torch.from_numpy(track.image(index))
-            pixels = late_argument(pixels.pin_memory() if runtime.on_cuda() else pixels)
+            pixels = late_argument(_ready_to_upload(track.image(index)))
             if self._room >= pixels.nbytes:
                 self._room -= pixels.nbytes
                 self._resident[order[place]] = pixels
         red, green, blue = colors[place]
         frame = float(track.frames[index])
         return Sample(position, number, track.cameras[index], frame, pixels, (red, green, blue))
+
+
+def _ready_to_upload(image: np.ndarray) -> torch.Tensor:
+    if not runtime.on_cuda():
+        return torch.from_numpy(image)
+    pinned = torch.empty(image.shape, dtype=torch.uint8, pin_memory=True)
+    np.copyto(pinned.numpy(), image)  # torch's copy would set a team of threads spinning
+    return pinned
