@@ -51,10 +51,8 @@ def run_training(
     with folder.claimed() if team.leads else nullcontext():
         with team.joined(backend == "cuda"):
             plan = _agreed_plan(config, capture, folder, resume, team)
-            windows, worker = (
-                cut(capture.frame_count, plan.windows),
-                Worker(folder, team, observers),
-            )
+            windows = cut(capture.frame_count, plan.windows)
+            worker = Worker(folder, team, observers)
             if len(windows) > 1:
                 _train_windows(config, capture, windows, worker)
             elif team.leads and not folder.finished(CLIP).exists():

@@ -20,7 +20,8 @@ from tgs.training.windows import at_moments, excerpt
 BACKGROUND = "background"
 BACKGROUND_BUDGET = 0.75  # of --max-gaussians, so that the windows are left some
 FEWEST_MOMENTS, MOST_MOMENTS = 8, 30  # that the background is trained on
-HASTE, MOST_HASTE, SETTLING = 0.9, 4.0, 10.0
+UNHURRIED_STEPS, MOST_HASTE = 3_750, 5.0
+SETTLING = 10.0  # the factor by which all its rates fall at the end
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +49,7 @@ def background_stage(capture: Capture, recipe: Recipe) -> Stage:
     return Stage(
         BACKGROUND,
         at_moments(capture, moments),
-        _hurried(_scaled(recipe, min(effort, 1.0), budget), min(effort, 1.0)),
+        _hurried(_scaled(recipe, min(effort, 1.0), budget)),
         partial(starting_model, capture, centres=moments),
         is_kept=lambda group: not group.motion.fades,
     )
@@ -81,9 +82,9 @@ def _effort(capture: Capture, recipe: Recipe, frames: float) -> float:
     return frames / min(capture.frame_count, recipe.windows.frames)
 
 
-def _hurried(recipe: Recipe, effort: float) -> Recipe:
-    """With fewer steps the background takes longer ones, and then settles for good."""
-    haste = min(effort**-HASTE, MOST_HASTE)
+def _hurried(recipe: Recipe) -> Recipe:
+    """With few steps the background takes longer ones. Either way it then settles for good."""
+    haste = min(max(UNHURRIED_STEPS / recipe.steps, 1.0), MOST_HASTE)
     return replace(
         recipe,
         static_rates={name: rate * haste for name, rate in recipe.static_rates.items()},
@@ -95,6 +96,6 @@ def _scaled(recipe: Recipe, effort: float, budget: int) -> Recipe:
     return replace(
         recipe,
         steps=max(math.ceil(effort * recipe.steps), 1),
-        max_gaussians=max(budget, 100),
+        max_gaussians=max(budget, 1),
         start=replace(recipe.start, static=True),
     )
