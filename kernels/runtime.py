@@ -10,6 +10,7 @@ import torch
 
 os.environ["TI_SKIP_VERSION_CHECK"] = "ON"  # or Taichi reports to its makers' server
 os.environ["ENABLE_TAICHI_HEADER_PRINT"] = "False"
+os.environ["TI_ENABLE_PYBUF"] = "0"  # or it announces that stdout is redirected
 import taichi as ti
 from taichi.lang import impl
 from taichi.lang.ast.ast_transformer_utils import ASTTransformerContext

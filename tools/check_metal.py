@@ -13,19 +13,21 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
+from unittest import mock
 
 import numpy as np
 
 import tgs
 from tgs.config import resolve
 from tgs.data.load import load_capture
-from tgs.kernels import launch
+from tgs.kernels import runtime
 from tgs.kernels.runtime import impl, ti
 from tgs.models.options import Method
 from tgs.training.options import TrainConfig
 from tgs.training.start import starting_model
 from tgs.training.trainer import Trainer
 
+Kernel = ti.lang.kernel_impl.Kernel
 METAL_CAPABILITIES = [
     "spirv_version=66304",  # 1.3
     *(f"spirv_has_{name}" for name in ("int8", "int16", "float16")),
@@ -53,28 +55,34 @@ def use_every_kernel() -> None:
         model.player(depth=True).rgb8(model.cameras["cam00"], 0)
 
 
-def traced_kernels() -> dict[str, Any]:
-    """Every variant that has run. Exits if a kernel for GPUs has none."""
-    kernels = [each for each in impl.get_runtime().kernels if each.compiled_kernels]
-    sources = [
-        path
-        for path in Path(launch.__file__).parent.rglob("*.py")
-        if not path.stem.endswith("_cpu")
-    ]
-    written = {
+def trace_into(module: Any) -> list[tuple[str, str]]:
+    """Add every kernel to the module as it is first used. Returns their files and names."""
+    traced: list[tuple[str, str]] = []
+    materialize = Kernel.materialize
+
+    def trace_twice(kernel: Any, key: Any, **arguments: Any) -> None:
+        if key not in kernel.compiled_kernels and kernel.func.__module__.startswith("tgs."):
+            # A trace keeps the capabilities of its first compilation, so the device needs another.
+            materialize(kernel, key, **arguments)
+            module._aot_builder.add(f"kernel{len(traced)}", kernel.compiled_kernels.pop(key))
+            traced.append((kernel.func.__module__.split(".")[-1], kernel.func.__name__))
+        materialize(kernel, key, **arguments)
+
+    runtime.cache.clear()  # forget the self-test's kernels
+    for kernel in impl.get_runtime().kernels:
+        kernel.reset()
+    with mock.patch.object(Kernel, "materialize", trace_twice):
+        use_every_kernel()
+    return traced
+
+
+def gpu_kernels() -> set[tuple[str, str]]:
+    return {
         (path.stem, name)
-        for path in sources
+        for path in Path(runtime.__file__).parent.rglob("*.py")
         for name in re.findall(r"@ti\.kernel\ndef (\w+)", path.read_text("utf-8"))
+        if not (path.stem.endswith("_cpu") or name.endswith("_cpu"))
     }
-    ours = [each for each in kernels if each.func.__module__.startswith("tgs.")]
-    if unused := written - {
-        (each.func.__module__.split(".")[-1], each.func.__name__) for each in ours
-    }:
-        sys.exit(f"error: use_every_kernel did not run {sorted(unused)}")
-    variants = [
-        (each.func.__name__, traced) for each in ours for traced in each.compiled_kernels.values()
-    ]
-    return {f"{name}_{number}": traced for number, (name, traced) in enumerate(variants)}
 
 
 def faults_of(spirv: Path) -> list[str]:
@@ -95,19 +103,17 @@ def faults_of(spirv: Path) -> list[str]:
 
 def main() -> None:
     tgs.init("vulkan")
-    use_every_kernel()
-    module, kernels = ti.aot.Module(ti.vulkan, caps=METAL_CAPABILITIES), traced_kernels()
-    for name, traced in kernels.items():
-        module._aot_builder.add(name, traced)
+    module = ti.aot.Module(ti.vulkan, caps=METAL_CAPABILITIES)
+    kernels = trace_into(module)
+    if unused := gpu_kernels() - set(kernels):
+        sys.exit(f"error: use_every_kernel did not run {sorted(unused)}")
     with tempfile.TemporaryDirectory() as folder:
         module.save(folder)
         shaders = sorted(Path(folder).glob("*.spv"))
         faults = [fault for shader in shaders for fault in faults_of(shader)]
     if faults or len(shaders) < len(kernels):
         sys.exit("\n".join(["error: not every kernel suits Metal", *faults]))
-    print(
-        f"{len(kernels)} kernels ({len(shaders)} shaders) keep within Metal's capabilities and translate"
-    )
+    print(f"{len(kernels)} kernels ({len(shaders)} shaders) suit Metal and translate")
 
 
 if __name__ == "__main__":

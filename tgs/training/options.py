@@ -83,7 +83,6 @@ class ScheduleOptions:
     """Steps before each further band of harmonics joins in."""
     half_size_until: Whole = 0
     """Train on images of half the size until this step."""
-    quarter_size_until: Whole = 0
     checkpoint_seconds: Amount = 120.0
 
 

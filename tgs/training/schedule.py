@@ -65,11 +65,8 @@ class Schedule:
 
     def shrink(self, step: int, side: int) -> int:
         """What to divide the size of an image by, whose shorter side is given."""
-        schedule = self.recipe.schedule
-        for shrink, until in ((4, schedule.quarter_size_until), (2, schedule.half_size_until)):
-            if not self.has_reached(until, step) and side >= MIN_SHRUNK_SIDE * shrink:
-                return shrink
-        return 1
+        is_early = not self.has_reached(self.recipe.schedule.half_size_until, step)
+        return 2 if is_early and side >= 2 * MIN_SHRUNK_SIDE else 1
 
     def densifies(self, step: int) -> bool:
         densify = self.recipe.densify
