@@ -10,14 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tgs
-from tests.formats.samples import FRAMES, METHODS, psnr, sample_model
+from tests.formats.samples import FRAMES, METHODS, camera_at, psnr, sample_model
 from tests.models import checks
 from tgs.data.capture import Capture, Track
 from tgs.formats import probes
 from tgs.formats.compact import write_compact
 from tgs.formats.quantize import Grid, Quantizer, rounded
 from tgs.formats.sensitivity import measure_sensitivity
-from tgs.formats.shrink import ASSUMED_PSNR, Photos, contributions, shrink
+from tgs.formats.shrink import ASSUMED_PSNR, Photos, at_near_plane, contributions, shrink
 from tgs.models import file
 from tgs.models.static import StaticGaussians
 
@@ -54,7 +54,7 @@ def test_the_file_holds_the_rounded_values(tmp_path_factory, count, exponent, is
     (read,) = tgs.load(path).groups
     assert torch.equal(read.rows, rounded(group, grids).rows)
     errors = (read["position"] - group["position"]).abs()
-    assert (errors <= 0.7 * steps * 2.0 ** levels[:, None] + 1e-6).all()
+    assert (errors <= 0.501 * steps * 2.0 ** levels[:, None] + 1e-6).all()
     assert field_by_the_manual(path, "static.position") == pytest.approx(read["position"], abs=1e-5)
 
 
@@ -80,7 +80,10 @@ def test_what_matters_more_gets_finer_steps_and_fixed_fields_stay_exact(cpu):
     sensitivity[:10] *= 16
     sensitivity[:, 1] *= 100
     sensitivity[:, group.columns["centre"]] = 0
-    grids = Quantizer(group, sensitivity).grids(0.01)
+    group["position"][30] = torch.tensor([0, 0, -3 + 1e-4])
+    pinned = at_near_plane(group, [camera_at(0, 0, -3.5)], 0.5)
+    grids = Quantizer(group, sensitivity, pinned).grids(0.01)
+    assert grids["position"].levels[29:32].tolist() == [6, 0, 6] and grids["color"].levels[30] == 6
     steps = grids["position"].values(torch.ones(len(group), 3)) - grids["position"].offsets
     assert steps[[0, 0, 20], [0, 1, 0]].tolist() == pytest.approx([0.0025, 0.00025, 0.01], rel=1e-2)
     assert "centre" not in grids

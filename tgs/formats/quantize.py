@@ -11,10 +11,9 @@ import torch
 
 from tgs.models.gaussians import Gaussians
 
-FINER, COARSER = 6, 2
-"""How many halvings and doublings a Gaussian's steps may lie from the typical one's. Sensitivity
+TYPICAL_LEVEL = 6
+"""The median Gaussian's steps are 2⁶ times the finest. None gets coarser ones, since sensitivity
 holds only for small errors, and only in the views that it was measured in."""
-_DEAD_ZONE = 0.1  # of a step: rounding leans towards the column's median, which is cheap to store
 _MOST_STEPS = 2**23  # from the median to any value: float32 holds no more
 _SAMPLE = 20_000
 
@@ -32,8 +31,7 @@ class Grid:
 
     def codes(self, values: torch.Tensor) -> torch.Tensor:
         """[N, C] whole numbers, as floats."""
-        exact = (values - self.offsets).div_(self.steps).div_(self._factors())
-        return exact.add_(exact.sign(), alpha=-_DEAD_ZONE).round_()
+        return (values - self.offsets).div_(self.steps).div_(self._factors()).round_()
 
     def values(self, codes: torch.Tensor) -> torch.Tensor:
         return (codes * self._factors()).mul_(self.steps).add_(self.offsets)
@@ -43,9 +41,12 @@ class Grid:
 
 
 class Quantizer:
-    """Grids of any coarseness for one group, given the [N, P] sensitivity of its rows."""
+    """Grids of any coarseness for one group, given the [N, P] sensitivity of its rows.
 
-    def __init__(self, group: Gaussians, sensitivity: torch.Tensor) -> None:
+    The [N] `pinned` ones get the finest positions, whatever their sensitivity.
+    """
+
+    def __init__(self, group: Gaussians, sensitivity: torch.Tensor, pinned: torch.Tensor) -> None:
         self._group = group
         of_field = {name: sensitivity[:, columns] for name, columns in group.columns.items()}
         # A field that takes no gradient, such as a fixed time, may still matter: it stays exact.
@@ -57,6 +58,7 @@ class Quantizer:
             names = [name for name in of_field if (name in group.spatial) == is_spatial]
             if names:
                 levels = _levels(torch.cat([of_field[name] for name in names], 1))
+                levels[pinned & is_spatial] = 0
             for name in names:
                 self._fit(name, of_field[name], levels)
 
@@ -88,7 +90,7 @@ def _levels(sensitivity: torch.Tensor) -> torch.Tensor:
     importance = (sensitivity / sensitivity.mean(0)).mean(1)
     typical = importance[importance > 0].median()
     octaves = (typical / importance.where(importance > 0, typical)).log2() / 2
-    return (octaves.round().clamp(-FINER, COARSER) + FINER).to(torch.uint8)
+    return (octaves.round() + TYPICAL_LEVEL).clamp(0, TYPICAL_LEVEL).to(torch.uint8)
 
 
 def _sample(values: torch.Tensor) -> torch.Tensor:

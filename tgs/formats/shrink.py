@@ -4,11 +4,12 @@ A budget is a mean squared difference from the model's own images, and is checke
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 
+from tgs.camera import Camera
 from tgs.console import say
 from tgs.data.capture import Capture
 from tgs.formats.cameras import MADE_UP, cameras_around
@@ -37,6 +38,7 @@ _MENDABLE_PRUNING = 2.0  # what fine-tuning can be asked to win back
 _MOST_PRUNED = 0.96
 _COVER_WEIGHT = 0.03
 _MOST_OPAQUE = 9.0  # a logit. The rasterizer lets no splat be as opaque.
+_NEAR_MARGIN = 0.005  # of the near plane's distance
 _TRIALS = 6
 
 Grids = list[dict[str, Grid]]
@@ -73,9 +75,12 @@ def shrink(model: Model, loss: float, photos: Photos | None) -> tuple[Model, Gri
                 say("Fine-tuning did not make up for the pruning, so less is pruned instead")
         model = tuned or pruned(_PRUNING * budget)
         del pruned
-    sensitivities = measure_sensitivity(model, views)
-    likeness = Likeness(model, judged)
-    return model, _coarsest(model, sensitivities, likeness, _ROUNDING * budget)
+    cameras = {view.camera for view in views}
+    quantizers = [
+        Quantizer(group, sensitivity, at_near_plane(group, cameras, model.near))
+        for group, sensitivity in zip(model.groups, measure_sensitivity(model, views), strict=True)
+    ]
+    return model, _coarsest(model, quantizers, Likeness(model, judged), _ROUNDING * budget)
 
 
 def _tidied(group: Gaussians) -> Gaussians:
@@ -141,10 +146,19 @@ def _pruner(
     return pruned
 
 
+def at_near_plane(group: Gaussians, cameras: Iterable[Camera], near: float) -> torch.Tensor:
+    """[N] training leaves floaters just past the plane, and rounding could bring one back."""
+    positions = group["position"]
+    is_close = torch.zeros(len(group), dtype=torch.bool, device=positions.device)
+    for camera in cameras:
+        row = positions.new_tensor(camera.world_to_camera[2])
+        is_close |= (positions @ row[:3] + row[3] - near).abs() < _NEAR_MARGIN * near
+    return is_close
+
+
 def _coarsest(
-    model: Model, sensitivities: Sequence[torch.Tensor], likeness: Likeness, budget: float
+    model: Model, quantizers: Sequence[Quantizer], likeness: Likeness, budget: float
 ) -> Grids:
-    quantizers = [Quantizer(*each) for each in zip(model.groups, sensitivities, strict=True)]
     # The coarseness at which every parameter's rounding error, if it were uniform, just fits.
     guess = math.sqrt(12 * budget / sum(group.rows.numel() for group in model.groups))
 
