@@ -55,7 +55,7 @@ def test_every_command_opens_a_compact_file_and_a_ply(run, tmp_path, capsys):
     assert "step 50 of 50" in capsys.readouterr().err
     assert small.stat().st_size < (run / "model.safetensors").stat().st_size / 15
     scores = [scoring.score(scoring.EvalOptions(model=each, masks="none")) for each in (run, small)]
-    assert scores[1]["psnr"] == pytest.approx(scores[0]["psnr"], abs=0.5)
+    assert scores[1]["psnr"] > scores[0]["psnr"] - 0.3
     assert scores[1]["model_bytes"] == small.stat().st_size
 
     still = export_to(small, "ply", tmp_path / "one.ply", "--frames", 3, 4)

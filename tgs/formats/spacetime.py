@@ -15,6 +15,7 @@ from tgs.models.gaussians import Gaussians
 from tgs.models.model import Model
 from tgs.models.pages import Page
 from tgs.splatting.buffer import torch_device
+from tgs.splatting.snapshot import Snapshot
 
 SAMPLES = 32  # snapshots of each batch
 _BATCH = 1 << 15
@@ -43,12 +44,13 @@ class Spacetime(NamedTuple):
     centre: torch.Tensor
     width: torch.Tensor
 
-    def at(self, time: float) -> tuple[torch.Tensor, ...]:
-        """The arguments of `tgs.rasterize`."""
+    def at(self, time: float) -> Snapshot:
+        """With plain RGB as its colours."""
         offset = time - self.centre
         means = self.position + (_powers(offset, 3)[:, 1:, None] * self.motion).sum(1)
         opacities = self.opacity * torch.exp(-((offset / self.width) ** 2))
-        return means, self.quat + offset[:, None] * self.spin, self.scale, opacities, self.color
+        quats = self.quat + offset[:, None] * self.spin
+        return Snapshot(means, quats, self.scale, opacities, self.color)
 
 
 def time_of(frame: float, frames: range) -> float:
@@ -68,8 +70,9 @@ def fit_spacetime(model: Model, frames: range) -> Spacetime:
     if not parts:
         raise TgsError(f"no Gaussian can be seen in frames {frames[0]} to {frames[-1]}")
     fitted = Spacetime(*(torch.cat(tensors) for tensors in zip(*parts, strict=True)))
-    total = sum(field.reshape(len(field), -1).sum(1) for field in fitted)
-    keep = (fitted.opacity >= MIN_ALPHA) & total.isfinite()
+    keep = fitted.opacity >= MIN_ALPHA
+    for field in fitted:
+        keep &= field.reshape(len(field), -1).isfinite().all(1)
     return Spacetime(*(field[keep] for field in fitted))
 
 
