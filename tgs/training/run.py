@@ -58,6 +58,7 @@ def run_training(
             elif team.leads and not folder.finished(CLIP).exists():
                 worker.finish(Stage(CLIP, capture, config, partial(starting_model, capture)))
             team.meet()
+        folder.refresh()
         return _finish(config, capture, windows, folder) if team.leads else None
 
 
@@ -70,6 +71,7 @@ def _agreed_plan(
         folder.clear_checkpoint()
         own.write(folder.plan)
     token = team.meet(Plan.read(folder.plan).token if team.leads else 0)
+    folder.refresh()
     if not folder.plan.exists() or (plan := Plan.read(folder.plan)).token != token:
         raise TgsError(
             f"rank {team.rank} does not see rank 0's {folder.path}: "
@@ -104,6 +106,7 @@ def _train_windows(
     if team.leads and not folder.finished(BACKGROUND).exists():
         worker.finish(background_stage(capture, config))
     team.meet()  # no window has begun, so all the ranks have the same list
+    folder.refresh()
     background, tensors, _ = file.read(folder.finished(BACKGROUND))
     names = [track.name for track in capture.train]
     exposures = dict(zip(names, tensors["exposure"], strict=True))

@@ -43,6 +43,10 @@ class RunFolder:
         if self.can_resume and not resume:
             raise TgsError(f"{self.path} holds an unfinished run: give --resume, or --overwrite")
 
+    def refresh(self) -> None:
+        """Notice what other machines wrote: NFS remembers a missing file until it is listed."""
+        list(self.path.glob("*/*"))
+
     def clear_checkpoint(self) -> None:
         """Only the files that a run wrote go."""
         for path in (self.plan, *self._saved_stages()):
