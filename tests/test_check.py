@@ -54,13 +54,13 @@ def test_too_little_memory_is_told_before_anything_is_decoded(tmp_path, monkeypa
     monkeypatch.setattr("psutil.virtual_memory", lambda: machine)
     with pytest.raises(SystemExit, match="1"):
         run(tmp_path)
-    assert "training about 1.0 GB of memory, of 0.4 GB free" in capsys.readouterr().out
+    assert "training about 1.5 GB of memory, of 0.4 GB free" in capsys.readouterr().out
     with pytest.raises(TgsError, match=r"0\.4 GB of 0\.5 GB are free"):
         rigs.load(tmp_path / "scene")
     assert not list(tmp_path.glob("cache/*/*.frames"))
     machine.total = 8e9
     rigs.load(tmp_path / "scene")
-    assert "warning: training needs about 1.0 GB" in capsys.readouterr().err
+    assert "warning: training needs about 1.5 GB" in capsys.readouterr().err
 
 
 def test_clearing_the_cache(tmp_path):

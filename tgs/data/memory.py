@@ -9,8 +9,8 @@ from tgs.errors import TgsError
 
 GB = 10**9
 BYTES_A_GAUSSIAN = 4_000  # with its moments and splat, the copies that densifying makes, and room
-_BYTES_A_PIXEL = 250  # the planes of an image, of its loss and of their gradients; then its scores
-_BASE_BYTES = GB  # Python, torch, the compiled kernels, and seeding
+_BYTES_A_PIXEL = 150  # the planes of an image, of its loss and of their gradients
+_BASE_BYTES = 3 * GB // 2  # Python, torch, the compiled kernels, and seeding
 
 
 def training_memory(sizes: Iterable[tuple[int, int]]) -> int:
