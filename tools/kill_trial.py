@@ -4,6 +4,7 @@ Run: python tools/kill_trial.py --out DIR -- --data VIDEOS [other flags of tgs t
 """
 
 import json
+import math
 import random
 import subprocess
 import sys
@@ -18,7 +19,8 @@ from tgs import cli
 from tgs.errors import TgsError
 from tgs.training.run_folder import RunFolder
 
-POLL_SECONDS = 0.001
+POLL_SECONDS, LONGEST_DELAY = 0.002, 0.3
+MOST_LOGGED = 400  # bytes, or about eight lines
 MOMENTS = ("decoding", "saving", "any time", "saving", "any time")
 
 
@@ -39,9 +41,16 @@ def train(folder: Path, flags: list[str], kill_when: Callable[[], bool] = lambda
     return False
 
 
-def has_come(moment: str, folder: Path, longest: float) -> Callable[[], bool]:
-    """A time up to `longest` from now, or the first half-written file after one."""
-    due, started = time.time() + random.uniform(0, longest), time.time()
+def has_come(moment: str, folder: Path) -> Callable[[], bool]:
+    """Soon after a random line of the log, so that the machine's speed does not matter."""
+    log, started, due = folder / "log.txt", time.time(), math.inf
+    size = (log.stat().st_size if log.exists() else 0) + random.randrange(MOST_LOGGED)
+
+    def is_due() -> bool:
+        nonlocal due
+        if due == math.inf and log.stat().st_size > size:
+            due = time.time() + random.uniform(0, LONGEST_DELAY)
+        return time.time() > due
 
     def is_writing(pattern: str) -> bool:
         try:
@@ -54,8 +63,8 @@ def has_come(moment: str, folder: Path, longest: float) -> Callable[[], bool]:
             entry.unlink()
         return lambda: is_writing("cache/*/*.partial")
     if moment == "saving":
-        return lambda: time.time() > due and is_writing("**/.*.partial.safetensors")
-    return lambda: time.time() > due
+        return lambda: is_due() and is_writing("**/.*.partial.safetensors")
+    return is_due
 
 
 def main(flags: list[str], /, out: Path, kills: int = 20, seed: int = 0) -> None:
@@ -65,9 +74,7 @@ def main(flags: list[str], /, out: Path, kills: int = 20, seed: int = 0) -> None
         return f"{json.loads(RunFolder(folder).metrics.read_bytes())['psnr']:.3f} dB"
 
     with cli.friendly_errors():
-        started = time.time()
         train(out / "whole", flags)
-        longest = (time.time() - started) * 0.6
         train(out / "other-seed", [*flags, "--seed", "1"])
         print(f"Never killed: {psnr(out / 'whole')}. With seed 1: {psnr(out / 'other-seed')}")
         moments, made = cycle(MOMENTS), 0
@@ -75,7 +82,7 @@ def main(flags: list[str], /, out: Path, kills: int = 20, seed: int = 0) -> None
             run, survived = RunFolder(out / f"killed-{number}"), []
             while not run.is_finished:
                 moment = next(moments)
-                when = has_come(moment, run.path, longest) if made < kills else lambda: False
+                when = has_come(moment, run.path) if made < kills else lambda: False
                 if train(run.path, flags, when):
                     survived.append(moment)
                     made += 1

@@ -1,6 +1,8 @@
 """Compare the frames where a long clip's windows meet with their neighbours, on held-out video.
 
-Run: python tools/seams.py RUN
+Run: python tools/seams.py RUN [--less RUN]
+
+With --less, the figures of a run with no seam there are subtracted, and so the scene's own events.
 """
 
 from pathlib import Path
@@ -34,12 +36,12 @@ def measure(model: Model, track: Track, start: int, stop: int, still: np.ndarray
     return np.array(rows)
 
 
-def report(path: Path) -> None:
+def report(path: Path, less: Path | None) -> None:
     run = FinishedRun(path)
     if not run.model.pages:
         raise TgsError(f"{path} has one window, and so no seams")
     track = scored_tracks(run.held_out_capture(None))[0]
-    still = still_pixels(track)
+    still, other = still_pixels(track), FinishedRun(less).model if less else None
     print("At each seam / beside it")
     print("| Frames | Mean PSNR | Least PSNR | Most flicker | Most flicker where still |")
     print("|---|--:|--:|--:|--:|")
@@ -47,6 +49,8 @@ def report(path: Path) -> None:
         first, last = window.first + 1, window.first + window.rise
         start, stop = max(first - NEIGHBOURS, 1), min(last + 1 + NEIGHBOURS, len(track))
         rows, frames = measure(run.model, track, start, stop, still), np.arange(start, stop)
+        if other:
+            rows -= measure(other, track, start, stop, still)
         is_seam = (first <= frames) & (frames <= last)
         sides = [
             (part[:, 0].mean(), part[:, 0].min(), *part[:, 1:].max(0))
@@ -56,9 +60,9 @@ def report(path: Path) -> None:
         print(f"| {first} to {last} | {' | '.join(cells)} |")
 
 
-def main(run: Path, /) -> None:
+def main(run: Path, /, less: Path | None = None) -> None:
     with cli.friendly_errors():
-        report(run)
+        report(run, less)
 
 
 if __name__ == "__main__":
