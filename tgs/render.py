@@ -27,7 +27,7 @@ class RenderOptions(FilmOptions, _Files):
 
 
 def render(options: RenderOptions) -> None:
-    from tgs.formats.video import write_frames
+    from tgs.data.writing import write_frames
     from tgs.playback.film import color_images, depth_images, plan_film
     from tgs.splatting.backend import init
 

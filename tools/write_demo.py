@@ -15,8 +15,8 @@ from tgs.console import track
 from tgs.data.demo import scene
 from tgs.data.demo.spec import parse_spec
 from tgs.data.demo.tracer import Tracer
+from tgs.data.writing import write_video
 from tgs.errors import TgsError
-from tgs.formats.video import write_video
 from tgs.ranges import Backend
 from tgs.splatting.backend import init
 

@@ -12,7 +12,7 @@ import torch
 from tgs import console
 from tgs.camera import Camera
 from tgs.data.capture import Track
-from tgs.formats.video import write_video
+from tgs.data.writing import write_video
 from tgs.metrics import fidelity
 from tgs.metrics.fidelity import Image
 from tgs.metrics.masks import Masks, best_masks

@@ -3,8 +3,8 @@ import imageio.v3 as iio
 import numpy as np
 import pytest
 
+from tgs.data.writing import write_pngs, write_video
 from tgs.errors import TgsError
-from tgs.formats.video import write_pngs, write_video
 
 COLORS = np.uint8(
     [(255, 0, 0), (0, 200, 0), (0, 0, 255), (0, 0, 0), (255, 255, 255), (90, 40, 170)]
