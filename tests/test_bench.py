@@ -6,8 +6,8 @@ from tgs import bench
 from tgs.benchmark.measure import time_rendering
 from tgs.benchmark.options import Workload
 from tgs.benchmark.workloads import make_model
-from tgs.config import resolve
 from tgs.models.file import save
+from tgs.training.config import resolve
 from tgs.training.options import TrainConfig
 
 

@@ -11,10 +11,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tgs import config, train
+from tgs import train
 from tgs.__main__ import COMMANDS
 from tgs.errors import TgsError
 from tgs.models.options import Method
+from tgs.training import config
 from tgs.training.options import TrainConfig
 
 

@@ -13,11 +13,11 @@ from rich.text import Text
 import tgs
 from tgs import cli
 from tgs.benchmark.options import WORKLOADS
-from tgs.config import resolve
 from tgs.errors import TgsError
 from tgs.files import atomic
 from tgs.models.options import Method
 from tgs.ranges import Backend
+from tgs.training.config import resolve
 from tgs.training.options import TrainConfig
 
 VERSION = 1

@@ -10,13 +10,13 @@ from typing import Annotated, Any
 import tyro
 
 from tgs import cli
-from tgs.config import checked, find_config, read_table, resolve
 from tgs.console import say
 from tgs.data.load import detect_layout, is_demo
 from tgs.data.options import DataOptions
 from tgs.errors import TgsError
 from tgs.models.options import Method
 from tgs.ranges import Whole
+from tgs.training.config import checked, find_config, read_table, resolve
 from tgs.training.options import TrainConfig
 from tgs.training.run_folder import RunFolder
 from tgs.training.team import Team

@@ -18,11 +18,11 @@ from unittest import mock
 import numpy as np
 
 import tgs
-from tgs.config import resolve
 from tgs.data.load import load_capture
 from tgs.kernels import runtime
 from tgs.kernels.runtime import impl, ti
 from tgs.models.options import Method
+from tgs.training.config import resolve
 from tgs.training.options import TrainConfig
 from tgs.training.start import starting_model
 from tgs.training.trainer import Trainer

@@ -18,9 +18,9 @@ from tgs.benchmark import measure
 from tgs.benchmark.measure import FixedTraining, milliseconds
 from tgs.benchmark.options import WORKLOADS
 from tgs.benchmark.workloads import make_model
-from tgs.config import resolve
 from tgs.errors import TgsError
 from tgs.splatting.backend import device_name
+from tgs.training.config import resolve
 from tgs.training.options import Recipe, TrainConfig
 from tools.peers.torch_loss import TorchLoss
 

@@ -10,13 +10,13 @@ import tyro
 from numpy.linalg import norm
 
 from tgs import cli
-from tgs.config import resolve
 from tgs.data.capture import Capture, Track
 from tgs.data.load import load_capture
 from tgs.metrics.evaluate import evaluate
 from tgs.models.model import Model
 from tgs.models.options import Method
 from tgs.splatting.backend import init
+from tgs.training.config import resolve
 from tgs.training.options import TrainConfig
 from tgs.training.rig import UNKNOWNS, corrected, largest_changes
 from tgs.training.start import starting_model

@@ -6,11 +6,11 @@ import pytest
 import torch
 
 from tgs.bench import BenchOptions, bench
-from tgs.config import PRESETS, read_table, resolve
 from tgs.data.layouts import LAYOUTS
 from tgs.data.load import load_capture
 from tgs.models.kinds import KINDS
 from tgs.training.checkpoint import load_checkpoint, save_checkpoint
+from tgs.training.config import PRESETS, read_table, resolve
 from tgs.training.options import TrainConfig
 from tgs.training.run import starting_model
 from tgs.training.trainer import Trainer

@@ -7,7 +7,6 @@ import torch
 from tests.models import checks
 from tests.reference.sharptime import lifespan_loss, sharptime_slice
 from tests.scenes import assert_same_gradient, camera_of
-from tgs.config import resolve
 from tgs.kernels.splat import Channels
 from tgs.kernels.update import BREVITY_PENALTY, PENALTIES
 from tgs.models.options import MethodOptions, SharpTimeOptions
@@ -16,6 +15,7 @@ from tgs.seeding.seeds import Seeds
 from tgs.splatting.pipeline import Pipeline
 from tgs.splatting.update import Update
 from tgs.splatting.view import View
+from tgs.training.config import resolve
 from tgs.training.options import TrainConfig
 from tgs.training.trainer import with_implied_settings
 

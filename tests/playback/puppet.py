@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from tgs.config import save_config
 from tgs.data.demo import scene
 from tgs.models.file import save
 from tgs.models.gaussians import Clip
@@ -10,6 +9,7 @@ from tgs.models.model import Model
 from tgs.models.static import StaticGaussians
 from tgs.models.tad import TadGaussians
 from tgs.seeding.seeds import Points
+from tgs.training.config import save_config
 from tgs.training.options import TrainConfig
 from tgs.training.run_folder import RunFolder
 

@@ -9,7 +9,6 @@ from tests.models import checks
 from tests.reference.loss import image_loss
 from tests.reference.tad import static_slice, tad_slice
 from tests.scenes import assert_same_gradient, camera_of
-from tgs.config import resolve
 from tgs.kernels.launch import Launch
 from tgs.kernels.view import OVERFLOW, STEPS
 from tgs.models.options import MethodOptions, TadOptions
@@ -17,6 +16,7 @@ from tgs.models.static import StaticGaussians
 from tgs.models.tad import TadGaussians
 from tgs.splatting import buffer
 from tgs.splatting.view import View
+from tgs.training.config import resolve
 from tgs.training.learner import Learner
 from tgs.training.options import TrainConfig
 from tgs.training.schedule import Schedule

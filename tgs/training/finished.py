@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from tgs.config import load_config
 from tgs.data.capture import Capture, Track
 from tgs.data.load import load_capture
 from tgs.data.options import DataOptions
@@ -13,6 +12,7 @@ from tgs.data.text import parsing, read_json
 from tgs.errors import TgsError
 from tgs.formats.load import load
 from tgs.metrics.record import scored_tracks
+from tgs.training.config import load_config
 from tgs.training.rig import refined_track
 from tgs.training.run_folder import RunFolder
 

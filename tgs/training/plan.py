@@ -10,11 +10,11 @@ import cv2
 import msgspec
 import numpy as np
 
-from tgs.config import Table, as_table
 from tgs.data.capture import Capture
 from tgs.data.text import parsing, read_json
 from tgs.errors import TgsError
 from tgs.files import atomic
+from tgs.training.config import Table, as_table
 from tgs.training.options import TrainConfig
 from tgs.training.windows import window_count
 

@@ -8,7 +8,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tgs.config import save_config
 from tgs.console import say
 from tgs.data.capture import Capture
 from tgs.data.load import load_capture
@@ -20,6 +19,7 @@ from tgs.models.gaussians import Gaussians
 from tgs.models.model import Model
 from tgs.models.pages import Page, Window
 from tgs.splatting.backend import init
+from tgs.training.config import save_config
 from tgs.training.memory import give_back
 from tgs.training.options import TrainConfig
 from tgs.training.plan import Plan
