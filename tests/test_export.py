@@ -12,10 +12,10 @@ from tests.formats.samples import psnr
 from tests.playback.puppet import CONFIG, FRAMES, puppet, save_run
 from tgs import bench, export, render
 from tgs import eval as scoring
-from tgs.config import resolve
 from tgs.data.load import load_capture
 from tgs.formats import probes
-from tgs.training.finetune import fine_tune
+from tgs.training.config import resolve
+from tgs.training.finetune import color_corrections, fine_tune
 from tgs.training.options import TrainConfig
 
 TRAINING = replace(resolve(TrainConfig, "tad", ""), data=CONFIG.data)
@@ -130,3 +130,16 @@ def test_a_sequence_that_cannot_fit_stops_after_one_frame(run, tmp_path, capsys,
 def test_help_loads_neither_torch_nor_taichi():
     code = "import sys, tgs.export; sys.exit(bool({'torch', 'taichi'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_fine_tuning_starts_from_each_cameras_own_tint(cpu):
+    model, capture = puppet(), load_capture(TRAINING)
+    model.groups[0]["color"].copy_(model.groups[0]["position"][:, :1].sin())
+    track = capture.train[0]
+
+    def tinted(frame):
+        exact = model.player().rgb8(track.cameras[0], frame)
+        return (exact * [0.8, 1, 0.9] + [20, 0, 5]).round().astype("uint8")
+
+    (fit,) = color_corrections(model, replace(capture, train=[replace(track, image=tinted)]))
+    assert fit.flatten().tolist() == pytest.approx([-0.2, 0.078, 0, 0, -0.1, 0.02], abs=0.01)

@@ -34,7 +34,7 @@ ASSUMED_PSNR = 33.0
 _VIEWS_A_FRAME, _VIEWS_A_CAMERA, _LEAST_VIEWS = 3, 4, 32
 # Shares of the budget. They leave some over, because new views suffer more than those judged.
 _PRUNING, _ROUNDING = 0.1, 0.6
-_MENDABLE_PRUNING = 2.0  # what fine-tuning can be asked to win back
+_MENDABLE_PRUNING = 1.0  # what fine-tuning can be asked to win back
 _MOST_PRUNED = 0.96
 _COVER_WEIGHT = 0.03
 _MOST_OPAQUE = 9.0  # a logit. The rasterizer lets no splat be as opaque.
