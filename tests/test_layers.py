@@ -1,0 +1,48 @@
+"""Imports point down, and only one module knows Taichi."""
+
+import ast
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+LAYERS = [  # docs/architecture.md, from the bottom up. A layer's parts stay apart.
+    {"errors", "console", "files", "overlap", "ranges"},
+    {"camera", "cli", "limits"},
+    {"kernels"},
+    {"splatting"},
+    {"data"},
+    {"seeding"},
+    {"models"},
+    {"metrics", "playback"},
+    {"formats"},
+    {"training"},
+    {"viewer", "benchmark"},
+    {"bench", "calibrate", "check", "eval", "export", "render", "train", "view"},
+]
+
+
+def imports():
+    """(file, its part of the package, a module that it imports)"""
+    for path in [*(ROOT / "tgs").rglob("*.py"), *(ROOT / "kernels").rglob("*.py")]:
+        names = path.relative_to(ROOT).with_suffix("").parts
+        part = names[1] if names[0] == "tgs" else names[0]
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from ((path, part, alias.name) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                yield from ((path, part, f"{node.module}.{alias.name}") for alias in node.names)
+
+
+def test_imports_point_down():
+    height = {part: level for level, parts in enumerate(LAYERS) for part in parts}
+    upward = {
+        f"{path.relative_to(ROOT)} imports {module}"
+        for path, part, module in imports()
+        if module.startswith("tgs.") and not part.startswith("__")
+        if (other := module.split(".")[1]) != part and height.get(other, 99) >= height.get(part, -1)
+    }
+    assert not sorted(upward)
+
+
+def test_only_the_runtime_imports_taichi():
+    users = {path.name for path, _, module in imports() if module.split(".")[0] == "taichi"}
+    assert users == {"runtime.py"}
