@@ -1,4 +1,4 @@
-"""The rasterizer in plain float64 torch: every splat at every pixel, with autograd for gradients."""
+"""The rasterizer in plain float64 torch: every splat at every pixel, with autograd's gradients."""
 
 import math
 from dataclasses import dataclass

@@ -22,9 +22,8 @@ def parsing(path: Path, expected: str, *errors: type[Exception]) -> Iterator[Non
     except UnicodeDecodeError as error:
         raise TgsError(f"{path} is not UTF-8 text: save it as UTF-8") from error
     except malformed as error:
-        cause = " ".join(str(error).rpartition(" error: ")[2].split())[
-            :200
-        ]  # After OpenCV's preamble.
+        message = str(error).rpartition(" error: ")[2]  # after OpenCV's preamble
+        cause = " ".join(message.split())[:200]
         raise TgsError(f"{path} is not {expected}: {cause}") from error
 
 

@@ -109,10 +109,8 @@ class Pair:
         given /= 255
         self.truth, self.scored, self.counted = given, self.render, None
         if alpha == "matte":
-            opacity = given[..., 3:]
-            self.truth = given[..., :3] * opacity + self._float(np.array(background)) * (
-                1 - opacity
-            )
+            opacity, behind = given[..., 3:], self._float(np.array(background))
+            self.truth = given[..., :3] * opacity + behind * (1 - opacity)
         elif alpha == "ignore":
             # Both are black there, so that no window sees a difference in what does not count.
             self.counted = self._float(image[..., 3] > 0)

@@ -20,7 +20,7 @@ Listener = Callable[[list[Update]], None]
 class _Draw(torch.autograd.Function):
     """Each call has its own buffers, so any number of images may wait for their backward pass."""
 
-    capacity = 0  # what the last image needed is the best guess for the next
+    capacity = 0  # the most pairs that an image has needed so far
 
     @staticmethod
     def forward(

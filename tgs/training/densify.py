@@ -18,7 +18,7 @@ class Densifier:
     def densify(self, learners: list[Learner], side: float, generator: torch.Generator) -> None:
         """Double those whose gradient passes the threshold: the most urgent, if not all fit.
 
-        A splat of so many pixels has a gradient that falls with `side`, the root of an image's area.
+        A splat of so many pixels has a gradient that falls with `side`, the root of the image area.
         """
         scale = side / (self._options.reference_side or side)
         keeps = [self._survivors(learner.group) for learner in learners]

@@ -113,7 +113,7 @@ class SceneOptions:
     clearance: Share = 0.5
     """The near plane, as a share of the nearest seeds' depth. It hides floaters."""
     extent_pixels: Amount = 700.0
-    """The extent, which scales rates and sizes, in pixels at the seeds' depth. 0: the rig's size."""
+    """The extent, which scales rates and sizes, in pixels at the seeds' depth. 0: the rig's."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,4 @@
-"""The order of a table's rows: by time, then by place, so that those drawn together lie together."""
+"""The order of a table's rows: by time, then by place, so those drawn together lie together."""
 
 import torch
 

@@ -38,9 +38,8 @@ class Schedule:
         spatial = self.clip.extent * recipe.schedule.decay**-progress
         rates = []
         for name, size in group.field_sizes(group.degree).items():
-            factor = (spatial if name in group.spatial else other) * group.rate_factor(
-                name, progress
-            )
+            factor = spatial if name in group.spatial else other
+            factor *= group.rate_factor(name, progress)
             rates += [base.get(name, 0.0) * factor] * size
         return torch.tensor(rates)
 
@@ -84,6 +83,5 @@ class Schedule:
 
     def _recurs(self, step: int, every: int, least: int, first: int, last: int) -> bool:
         gap = max(round(self.scaled(every) / CHUNK) * CHUNK, least)
-        return step % gap == 0 and self.scaled(first) < step < min(
-            self.scaled(last), self.recipe.steps
-        )
+        stop = min(self.scaled(last), self.recipe.steps)
+        return step % gap == 0 and self.scaled(first) < step < stop
