@@ -1,6 +1,6 @@
 """Measure how much of what a wrong calibration costs is won back by `--rig.refine True`.
 
-Run: python tools/disturb_rig.py
+python -m tools.disturb_rig
 """
 
 from dataclasses import dataclass, replace

@@ -1,6 +1,6 @@
 """Print how much each run flickers in the still parts of its held-out videos.
 
-Run: python tools/flicker.py RUN [RUN ...]
+python -m tools.flicker RUN [RUN ...]
 """
 
 from pathlib import Path

@@ -1,6 +1,6 @@
 """Kill `tgs train` at random moments, resume it each time, and compare where it ends.
 
-Run: python tools/kill_trial.py --out DIR -- --data VIDEOS [other flags of tgs train]
+python -m tools.kill_trial --out DIR -- --data VIDEOS [other flags of tgs train]
 """
 
 import json

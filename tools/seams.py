@@ -1,6 +1,6 @@
 """Compare the frames where a long clip's windows meet with their neighbours, on held-out video.
 
-Run: python tools/seams.py RUN [--less RUN]
+python -m tools.seams RUN [--less RUN]
 
 With --less, the figures of a run with no seam there are subtracted, and so the scene's own events.
 """

@@ -1,6 +1,6 @@
 """Write the demo scene in the Neural 3D Video layout: camNN.mp4 and poses_bounds.npy.
 
-python tools/write_demo.py --out demo --cameras 21 --frames 300 --size 2704 2028
+python -m tools.write_demo --out demo_n3dv --cameras 21 --frames 300 --size 2704 2028
 """
 
 from collections.abc import Sequence
