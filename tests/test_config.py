@@ -1,5 +1,6 @@
 """Settings: where they come from, and what a wrong one is told."""
 
+import os
 import re
 import subprocess
 import sys
@@ -134,5 +135,7 @@ for command in COMMANDS:
         main()
     assert not {"torch", "taichi"} & set(sys.modules), command
 """
-    shown = subprocess.check_output([sys.executable, "-X", "utf8", "-c", code], encoding="utf-8")
+    as_on_windows = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    command = [sys.executable, "-c", code]
+    shown = subprocess.check_output(command, env=as_on_windows, encoding="cp1252")
     assert re.findall(r"usage: tgs (\w+)", shown) == list(COMMANDS)

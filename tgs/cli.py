@@ -1,5 +1,6 @@
 """What all commands share: parsing into a dataclass, and errors without tracebacks."""
 
+import io
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,9 @@ def parse(
     options: type[Options], name: str, args: Sequence[str] | None, default: Options | None = None
 ) -> Options:
     """Read the flags of command `name`."""
+    # Redirected on Windows, it has a code page that lacks the help's Greek and many paths' letters.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     return tyro.cli(
         options,
         prog=f"tgs {name}",
