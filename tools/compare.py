@@ -20,6 +20,7 @@ from tgs.benchmark.options import WORKLOADS
 from tgs.benchmark.workloads import make_model
 from tgs.errors import TgsError
 from tgs.splatting.backend import device_name
+from tgs.splatting.snapshot import Snapshot
 from tgs.training.config import resolve
 from tgs.training.options import Recipe, TrainConfig
 from tools.peers.torch_loss import TorchLoss
@@ -65,9 +66,13 @@ def against_gsplat(name: str, recipe: Recipe, repeats: int) -> list[Row]:
     del model
     gc.collect()
 
+    def render_and_wait(index: int) -> None:
+        peer.render(views[index].time)
+        torch.cuda.synchronize()
+
     with torch.no_grad():
         require_same(image, peer.render(100 / 30).cpu(), "images")
-        frame = mean_ms(lambda i: (peer.render(views[i].time), torch.cuda.synchronize()), repeats)
+        frame = mean_ms(render_and_wait, repeats)
     loss = TorchLoss(torch.randint(256, image.shape, dtype=torch.uint8, device="cuda"))
     torch.cuda.reset_peak_memory_stats()
     step = mean_ms(lambda i: peer.step(views[i].time, loss), repeats)
@@ -87,9 +92,8 @@ def _rasterize_alone(model: tgs.Model, repeats: int) -> Row:
     from tools.peers.gsplat_tad import GsplatCamera
 
     snapshot, camera = model.snapshot(100), model.cameras["camera"]
-    inputs = [
-        tensor[snapshot.opacities >= 1 / 255].contiguous().requires_grad_() for tensor in snapshot
-    ]
+    is_live = snapshot.opacities >= 1 / 255
+    inputs = Snapshot(*(tensor[is_live].contiguous().requires_grad_() for tensor in snapshot))
     gradient, peer = torch.rand(camera.height, camera.width, 3, device="cuda"), GsplatCamera(camera)
 
     def backward(color: torch.Tensor) -> torch.Tensor:
@@ -133,7 +137,7 @@ def against_scalar(name: str, recipe: Recipe, repeats: int) -> list[Row]:
         canvas.set_gradient(torch.autograd.grad(loss(color), color)[0].permute(2, 0, 1))
 
     stages: dict[str, Callable[[], object]] = {
-        "sort": lambda: (pipeline.project(view), pipeline.bin(canvas)),  # type: ignore[func-returns-value]
+        "sort": lambda: pipeline.sort(view),
         "forward": lambda: scalar.composite_forward(pipeline, canvas),
         "loss": differentiate,
         "backward": lambda: scalar.composite_backward(pipeline, canvas),

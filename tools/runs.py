@@ -1,7 +1,7 @@
 """What the tools that make many runs share."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -33,7 +33,7 @@ def mean(records: Sequence[Record], key: str) -> float | None:
     return fmean(values) if values else None
 
 
-def print_table(rows: dict[str, Sequence[Record]], with_range: bool = False) -> None:
+def print_table(rows: Mapping[str, Sequence[Record]], with_range: bool = False) -> None:
     """In Markdown. Each row is the mean of its records, and may show how far PSNR ranges."""
     titles = ["", *(title for title, _ in _COLUMNS.values()), *["PSNR range"] * with_range]
     print(f"| {' | '.join(titles)} |\n|---{'|--:' * (len(titles) - 1)}|")

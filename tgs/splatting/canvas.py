@@ -40,8 +40,8 @@ class Image:
 
     def mixed(self, other: "Image", share: float) -> "Image":
         """With this share of another image."""
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Image(*(a if a is None else a.lerp(b, share) for a, b in pairs))
+        present = {name: own for name, own in vars(self).items() if own is not None}
+        return Image(**{name: own.lerp(vars(other)[name], share) for name, own in present.items()})
 
 
 class Canvas:

@@ -43,7 +43,7 @@ def devices() -> list[Device]:
     return found
 
 
-def _describe(loader: ctypes.CDLL, handle: int) -> Device:
+def _describe(loader: ctypes.CDLL, handle: int | None) -> Device:
     properties = ctypes.create_string_buffer(2048)
     loader.vkGetPhysicalDeviceProperties(ctypes.c_void_p(handle), properties)
     kind, name, largest_buffer = struct.unpack_from("16xi256s48xI", properties)

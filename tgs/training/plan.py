@@ -80,7 +80,8 @@ def _identity(config: TrainConfig, capture: Capture) -> dict[str, Any]:
 
 def _thumbnails(capture: Capture) -> dict[str, list[int]]:
     def levels(image: np.ndarray) -> list[int]:
-        return cv2.resize(image, (4, 4), interpolation=cv2.INTER_AREA)[..., :3].ravel().tolist()
+        small = cv2.resize(image, (4, 4), interpolation=cv2.INTER_AREA)
+        return [int(level) for level in small[..., :3].flat]
 
     return {track.name: levels(track.image(len(track) // 2)) for track in capture.train}
 

@@ -51,7 +51,8 @@ class Visitor:
         now = perf_counter()
         if self._is_playing:
             step = (now - self._clock) * self._fps * _SPEEDS[self._speed.value]
-            self._time.value = (self._time.value + step) % (self._frame_count - 1)  # type: ignore[misc]
+            frame = (self._time.value + step) % (self._frame_count - 1)
+            self._time.value = frame  # type: ignore[misc]
         self._clock = now
 
         camera = self._client.camera

@@ -23,17 +23,15 @@ class GsplatCamera:
 
     def draw(self, *gaussians: torch.Tensor) -> torch.Tensor:
         """[H, W, 3] from means, quats, scales, opacities and harmonics."""
-        return rasterization(*gaussians, *self._matrices, *self._size, sh_degree=3, packed=False)[
-            0
-        ][0]
+        view = (*self._matrices, *self._size)
+        return rasterization(*gaussians, *view, sh_degree=3, packed=False)[0][0]
 
 
 class GsplatTad:
     def __init__(self, group: Gaussians, camera: Camera) -> None:
         fields = {name: group[name].contiguous() for name in group.columns}
-        fields["colors"] = torch.cat([fields.pop("color"), fields.pop("harmonics")], 1).view(
-            -1, 16, 3
-        )
+        colors = torch.cat([fields.pop("color"), fields.pop("harmonics")], 1)
+        fields["colors"] = colors.view(-1, 16, 3)
         self._centres = fields.pop("centre")
         self._fields = {name: field.clone().requires_grad_() for name, field in fields.items()}
         self._constants, self._camera = group.constants, GsplatCamera(camera)
@@ -45,7 +43,8 @@ class GsplatTad:
         offset = (time - self._centres) / k["period"]
         near = offset.clamp(-k["window"] / 2, k["window"] / 2)
         d = k["near_slope"] * near + k["far_slope"] * (offset - near)
-        widths = torch.where(d < 0, *all_fields["log_widths"].split(1, 1)).exp()
+        before, after = all_fields["log_widths"].split(1, 1)
+        widths = torch.where(d < 0, before, after).exp()
         opacities = (all_fields["opacity_logit"].sigmoid() * (-((d / widths) ** 2)).exp())[:, 0]
         live = (opacities >= MIN_ALPHA).nonzero()[:, 0]
 
