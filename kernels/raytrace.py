@@ -18,7 +18,6 @@ IS_BOX = 37
 GLOSS = 38
 TEXTURE = 39  # the solid's row in the table of textures: first texel, width, height
 COLUMNS = 40
-MAX_SOLIDS = 31  # one bit each
 
 COVERED = 1 << 24  # a pixel or texel is r + (g << 8) + (b << 16); this marks pixels drawn on
 MISS = 1e9
@@ -104,7 +103,7 @@ def _shade(
 
 @ti.kernel
 def trace(
-    solids: Array,  # [solids, COLUMNS]
+    solids: Array,  # [solids, COLUMNS]: at most 31, as each has a bit in `candidates`
     textures: Array,  # [textures, 3]
     texels: Array,
     offsets: Array,  # [samples, 2] within a pixel
