@@ -10,7 +10,7 @@ from pathlib import Path
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, which replaces `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.stem}.{os.getpid()}.partial{path.suffix}")
+    scratch = path.parent / f".{path.stem}.{os.getpid()}.partial{path.suffix}"
     try:
         yield scratch
         scratch.replace(path)
