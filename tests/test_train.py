@@ -1,6 +1,7 @@
 """The command, from a dataset to a run folder."""
 
 import json
+import shutil
 
 import av
 import pytest
@@ -46,6 +47,16 @@ def test_a_finished_run_is_not_overwritten(run, capsys):
         train.main([*DEMO, "--steps", "1", "--out", str(run)])
     assert "--overwrite" in capsys.readouterr().err
     assert (run / "model.safetensors").read_bytes() == before
+
+
+def test_nor_is_one_that_finishes_while_this_one_loads(run, tmp_path, monkeypatch):
+    def slow_load(options):
+        shutil.copy(run / "model.safetensors", tmp_path)
+        return load_capture(options)
+
+    monkeypatch.setattr("tgs.training.run.load_capture", slow_load)
+    with pytest.raises(tgs.TgsError, match="finished run"):
+        train.train(train.parse([*DEMO, "--steps", "1", "--out", str(tmp_path)]))
 
 
 def test_tensorboard_gets_curves_and_pictures_of_a_training_camera(run):

@@ -89,7 +89,7 @@ def train(options: TrainOptions) -> dict[str, Any] | None:
             from tgs.viewer.watcher import watching
 
             observers.append(stack.enter_context(watching(options.viewer, folder.path)))
-        record = run_training(options, folder, options.resume, observers, team)
+        record = run_training(options, folder, options.resume, observers, team, options.overwrite)
     if record is None:
         return None
     names = {"psnr": "PSNR", "ssim": "SSIM", "masked_psnr": "PSNR where it moves"}

@@ -6,10 +6,11 @@ from typing import Any
 import torch
 
 from tgs.kernels.splat import Channels
+from tgs.kernels.view import PAIRS
 from tgs.splatting.buffer import torch_device
 from tgs.splatting.canvas import Image
 from tgs.splatting.cloud import Cloud
-from tgs.splatting.pipeline import Pipeline
+from tgs.splatting.pipeline import Pipeline, room_for
 from tgs.splatting.table import unpack
 from tgs.splatting.update import Update
 from tgs.splatting.view import View
@@ -20,7 +21,7 @@ Listener = Callable[[list[Update]], None]
 class _Draw(torch.autograd.Function):
     """Each call has its own buffers, so any number of images may wait for their backward pass."""
 
-    capacity = 0  # the most pairs that an image has needed so far
+    capacity = 0  # for pairs: what recent images needed is the best guess for the next
 
     @staticmethod
     def forward(
@@ -33,10 +34,10 @@ class _Draw(torch.autograd.Function):
     ) -> torch.Tensor:
         pipeline = Pipeline(clouds, channels, _Draw.capacity)
         ctx.pipeline, ctx.canvas, ctx.listener = pipeline, pipeline.sort(view), listener
-        while pipeline.make_room(pipeline.read_counters()):
+        while pipeline.make_room(counters := pipeline.read_counters()):
             pipeline.sort(view)
         pipeline.composite(ctx.canvas)  # after the wait, so that it runs while the caller goes on
-        _Draw.capacity = pipeline.capacity
+        _Draw.capacity = max(room_for(counters[PAIRS]), int(0.9 * _Draw.capacity))
         planes = ctx.canvas.planes()
         ctx.save_for_backward(planes, *rows)  # so that torch objects if either is changed in place
         return planes

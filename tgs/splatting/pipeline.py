@@ -29,6 +29,10 @@ HEADROOM = 1.3
 CANVASES_KEPT = 64
 
 
+def room_for(pairs: int) -> int:
+    return min(int(pairs * HEADROOM), MOST_PAIRS)
+
+
 class Pipeline:
     def __init__(self, clouds: Sequence[Cloud], channels: Channels, capacity: int = 0) -> None:
         self.channels = channels
@@ -166,7 +170,7 @@ class Pipeline:
         if needed > MOST_PAIRS:
             raise TgsError(f"the splats of one image cover more than {MOST_PAIRS:,} tiles in all")
         if needed:
-            self._allocate_pairs(min(int(needed * HEADROOM), MOST_PAIRS))
+            self._allocate_pairs(room_for(needed))
             cleared = [0 if index == OVERFLOW else value for index, value in enumerate(counters)]
             self.counters.write(torch.tensor(cleared, dtype=torch.int32))
         return needed > 0

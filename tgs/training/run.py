@@ -43,12 +43,15 @@ def run_training(
     resume: bool = False,
     observers: Sequence[Observer] = (),
     team: Team = ALONE,
+    overwrite: bool = False,
 ) -> dict[str, Any] | None:
     """Returns the content of metrics.json, to the rank that leads."""
     backend = init(config.backend)
     capture = load_capture(config)
     config = sized(config, capture)
     with folder.claimed() if team.leads else nullcontext():
+        if team.leads:  # another run may have finished there while this one was decoding
+            folder.check_free(resume, overwrite)
         with team.joined(backend == "cuda"):
             plan = _agreed_plan(config, capture, folder, resume, team)
             windows = cut(capture.frame_count, plan.windows)
