@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tgs.cli import friendly_errors, parse
+from tgs import cli
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class CalibrateOptions:
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    options = parse(CalibrateOptions, "calibrate", args)
-    with friendly_errors():
+    options = cli.parse(CalibrateOptions, "calibrate", args)
+    with cli.friendly_errors():
         from tgs.data.calibration.rig import calibrate
 
         calibrate(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tgs.cli import friendly_errors, parse
+from tgs import cli
 from tgs.console import say
 from tgs.data.options import DataOptions
 from tgs.errors import TgsError
@@ -25,8 +25,8 @@ class CheckOptions(DataOptions):
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    options = parse(CheckOptions, "check", args)
-    with friendly_errors():
+    options = cli.parse(CheckOptions, "check", args)
+    with cli.friendly_errors():
         if options.clear_cache:
             from tgs.data.cache import GB, FrameCache
 

@@ -124,7 +124,7 @@ def test_starting_again_drops_the_checkpoint_and_nothing_else(folder):
     stopped(folder, LONG)
     (folder.checkpoint / "notes.txt").touch()
     (folder.checkpoint / ".clip.1.partial.safetensors").touch()
-    run_training(options("--steps 1"), folder)
+    run_training(options("--steps 1"), folder, overwrite=True)
     assert [path.name for path in folder.checkpoint.iterdir()] == ["notes.txt"]
 
 

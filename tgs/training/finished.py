@@ -47,8 +47,6 @@ class FinishedRun:
         """With the training cameras. Only the run's settings say which those were."""
         if self.config is None:
             raise TgsError(f"there is no config.toml beside {self.file} to say how it was trained")
-        if self.config.rig.refine:
-            raise TgsError(f"the cameras of {self.file} were refined, and differ from the data's")
         options = self._data_options(data)
         capture = load_capture(options)
         capture = replace(capture, train=[refined_track(t, self.model) for t in capture.train])
