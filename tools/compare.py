@@ -19,6 +19,7 @@ from tgs.benchmark.measure import FixedTraining, milliseconds
 from tgs.benchmark.options import WORKLOADS
 from tgs.benchmark.workloads import make_model
 from tgs.errors import TgsError
+from tgs.kernels.splat import MOMENTS
 from tgs.splatting.backend import device_name
 from tgs.splatting.snapshot import Snapshot
 from tgs.training.config import resolve
@@ -146,12 +147,12 @@ def against_scalar(name: str, recipe: Recipe, repeats: int) -> list[Row]:
     }
     differentiate()
     pipeline.composite_backward(canvas)
-    image, sums = canvas.planes()[:3].clone(), pipeline.sums.read()[:, :9].clone()
+    image, sums = canvas.planes()[:3].clone(), pipeline.sums.read()[:, :MOMENTS].clone()
     runs = [
         {stage: milliseconds(work) for stage, work in stages.items()} for _ in range(repeats + 1)
     ]
     require_same(image, canvas.planes()[:3], "images")
-    require_same(sums, pipeline.sums.read()[:, :9], "gradients")
+    require_same(sums, pipeline.sums.read()[:, :MOMENTS], "gradients")
     times, fast = (
         {stage: median(run[stage] for run in runs[1:]) for stage in stages},
         ours["stage_ms"],
