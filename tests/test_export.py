@@ -14,6 +14,7 @@ from tgs import bench, export, render
 from tgs import eval as scoring
 from tgs.data.load import load_capture
 from tgs.formats import probes
+from tgs.metrics.evaluate import drawing
 from tgs.training.config import resolve
 from tgs.training.finetune import color_corrections, fine_tune
 from tgs.training.options import TrainConfig
@@ -74,7 +75,7 @@ def test_fine_tuning_learns_from_the_training_cameras_alone(cpu):
     views = probes.probes_of_tracks(capture.train, 6, range(FRAMES))
 
     def score(model):
-        return probes.psnr_on_photos(probes.drawing(model), views, "none", model.background)
+        return probes.psnr_on_photos(drawing(model), views, "none", model.background)
 
     before, tuned = score(model), fine_tune(model, capture, TRAINING, 100)
     assert score(tuned) > before + 0.2 and tuned.count == puppet().count

@@ -1,6 +1,5 @@
 """`tgs bench`: time rendering and training steps."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,7 +13,7 @@ import tgs
 from tgs import cli
 from tgs.benchmark.options import WORKLOADS
 from tgs.errors import TgsError
-from tgs.files import atomic
+from tgs.files import write_json
 from tgs.models.options import Method
 from tgs.ranges import Backend
 from tgs.training.config import resolve
@@ -101,8 +100,7 @@ def main(args: Sequence[str] | None = None) -> None:
         report = bench(options)
         rich.print(as_table(report))
         if options.json:
-            with atomic(options.json) as scratch:
-                scratch.write_text(json.dumps(report, indent=2) + "\n")
+            write_json(options.json, report)
 
 
 if __name__ == "__main__":

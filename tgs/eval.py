@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import tyro
 
 from tgs import cli
+from tgs.files import write_json
 from tgs.ranges import Backend
 
 
@@ -38,7 +39,8 @@ def score(options: EvalOptions) -> dict[str, Any]:
     """Print the scores, write the files, and return the record."""
     from tgs.console import say
     from tgs.metrics import report
-    from tgs.metrics.record import build_record, write_record
+    from tgs.metrics.evaluate import drawing
+    from tgs.metrics.record import build_record
     from tgs.splatting.backend import init
     from tgs.splatting.buffer import torch_device
     from tgs.training.finished import FinishedRun
@@ -46,11 +48,7 @@ def score(options: EvalOptions) -> dict[str, Any]:
     backend = init(options.backend)
     run = FinishedRun(options.model)
     model, capture = run.model, run.held_out_capture(options.data, options.test)
-    player = model.player()
-
-    def draw(camera: Any, frame: float) -> Any:
-        return player.render(camera, frame).color
-
+    draw = drawing(model)
     trunks = report.trunks_at_hand() if options.lpips is None and options.json else options.lpips
     scores = report.evaluate_fully(
         draw, capture, model.background, options.masks, trunks or (), torch_device()
@@ -66,7 +64,7 @@ def score(options: EvalOptions) -> dict[str, Any]:
     ) | report.details(scores)
     print(report.table(record))
     if options.json:
-        write_record(options.json, record)
+        write_json(options.json, record)
     figures = options.figures or run.file.parent / "eval"
     report.draw_figures(figures, scores, draw, capture, model.background)
     say(f"Figures are in {figures}")

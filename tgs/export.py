@@ -103,6 +103,7 @@ def _if_at_hand(
 def _print_cost(model: "Model", draw: "Draw", frames: range, capture: "Capture | None") -> None:
     from tgs.formats import probes
     from tgs.formats.cameras import usual_cameras
+    from tgs.metrics.evaluate import drawing
     from tgs.metrics.fidelity import psnr
     from tgs.metrics.record import scored_tracks
 
@@ -115,7 +116,7 @@ def _print_cost(model: "Model", draw: "Draw", frames: range, capture: "Capture |
     ):
         before, after = (
             probes.psnr_on_photos(each, photos, capture.alpha, model.background)
-            for each in (probes.drawing(model), draw)
+            for each in (drawing(model), draw)
         )
         print(
             f"PSNR on a sample of the held-out photos: {after:.2f} dB, "

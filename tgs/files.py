@@ -1,5 +1,6 @@
 """Writing files so that a crash never leaves half of one."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,3 +17,8 @@ def atomic(path: Path) -> Iterator[Path]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: object) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(json.dumps(content, indent=2) + "\n")

@@ -7,12 +7,12 @@ Use a new --out for other flags: the runs that it already holds are reused.
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import tyro
 
 from tgs import cli, train
 from tgs.console import say
+from tgs.models.options import Method
 from tools.runs import Record, print_table, trained
 
 _BASELINE = "--densify.vad False --densify.tat False --tad.tow False"
@@ -42,7 +42,7 @@ MOST_LOWERINGS = 4
 
 @dataclass(frozen=True)
 class Options:
-    method: tyro.conf.Positional[Literal["tad", "sharptime", "7dgs", "stg"]]
+    method: tyro.conf.Positional[Method]
     out: Path
     """A folder for the runs."""
     seeds: tuple[int, ...] = (0, 1, 2)

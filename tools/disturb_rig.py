@@ -12,7 +12,7 @@ from numpy.linalg import norm
 from tgs import cli
 from tgs.data.capture import Capture, Track
 from tgs.data.load import load_capture
-from tgs.metrics.evaluate import evaluate
+from tgs.metrics.evaluate import drawing, evaluate
 from tgs.models.model import Model
 from tgs.models.options import Method
 from tgs.splatting.backend import init
@@ -61,10 +61,7 @@ def trained(capture: Capture, config: TrainConfig, refine: bool) -> Model:
 
 
 def psnr(model: Model, tracks: list[Track], alpha: str) -> float:
-    player = model.player()
-    scores = evaluate(
-        lambda camera, frame: player.render(camera, frame).color, tracks, alpha, model.background
-    )
+    scores = evaluate(drawing(model), tracks, alpha, model.background)
     return scores.means["psnr"] or 0.0
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import tyro
 
 from tgs import cli
+from tgs.metrics.evaluate import drawing
 from tgs.metrics.flicker import measure_flicker
 from tgs.metrics.record import scored_tracks
 from tgs.training.finished import FinishedRun
@@ -15,9 +16,9 @@ from tgs.training.finished import FinishedRun
 
 def report(path: Path) -> None:
     run = FinishedRun(path)
-    player = run.model.player()
+    draw = drawing(run.model)
     for track in scored_tracks(run.held_out_capture(None)):
-        flicker = measure_flicker(lambda camera, frame: player.render(camera, frame).color, track)
+        flicker = measure_flicker(draw, track)
         print(
             f"{path} {track.name}: {flicker.render:.4f} levels a frame "
             f"(the footage: {flicker.footage:.4f}) on {flicker.still_share:.0%} of the image"

@@ -11,7 +11,7 @@ import tyro
 from tgs import cli
 from tgs.data.capture import Track
 from tgs.data.demo import exact_depth, scene
-from tgs.metrics.evaluate import evaluate
+from tgs.metrics.evaluate import drawing, evaluate
 from tgs.metrics.masks import Masks
 from tgs.metrics.record import scored_tracks
 from tgs.training.finished import FinishedRun
@@ -28,11 +28,11 @@ def on_the_vase(track: Track, frame: float) -> np.ndarray:
 
 def report(path: Path) -> None:
     run = FinishedRun(path)
-    capture, player = run.held_out_capture(None), run.model.player()
+    capture = run.held_out_capture(None)
     track = scored_tracks(capture)[0]
     masks = [on_the_vase(track, capture.first_frame + frame) for frame in track.frames]
     scores = evaluate(
-        lambda camera, frame: player.render(camera, frame).color,
+        drawing(run.model),
         [track],
         capture.alpha,
         run.model.background,

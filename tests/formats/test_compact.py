@@ -18,6 +18,7 @@ from tgs.formats.compact import write_compact
 from tgs.formats.quantize import Grid, Quantizer, rounded
 from tgs.formats.sensitivity import measure_sensitivity
 from tgs.formats.shrink import ASSUMED_PSNR, Photos, at_near_plane, contributions, shrink
+from tgs.metrics.evaluate import drawing
 from tgs.models import file
 from tgs.models.static import StaticGaussians
 
@@ -153,7 +154,7 @@ def test_the_budget_follows_the_models_own_error(cpu):
         small = replace(small, groups=[rounded(*x) for x in zip(small.groups, grids, strict=True)])
         views = probes.probes_of_tracks(photos.capture.train, 9, range(FRAMES))
         scores = [
-            probes.psnr_on_photos(probes.drawing(each), views, "none", model.background)
+            probes.psnr_on_photos(drawing(each), views, "none", model.background)
             for each in (model, small)
         ]
         assert 0.1 < scores[0] - scores[1] < 0.3

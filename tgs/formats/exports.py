@@ -12,11 +12,10 @@ from tgs.errors import TgsError
 from tgs.formats.compact import encoded, read_compact, write_compact
 from tgs.formats.load import format_of
 from tgs.formats.ply import read_ply, write_ply
-from tgs.formats.probes import drawing
 from tgs.formats.shrink import Grids, Photos, shrink
 from tgs.formats.spacetime import fit_spacetime, time_of
 from tgs.formats.splatv import as_records, from_records, write_splatv
-from tgs.metrics.evaluate import Draw
+from tgs.metrics.evaluate import Draw, drawing
 from tgs.models.model import Model
 from tgs.splatting.rasterize import rasterize
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tgs.camera import Camera
 from tgs.data.capture import Track
-from tgs.metrics.evaluate import Draw, Pair, clamped
+from tgs.metrics.evaluate import Draw, Pair, clamped, drawing
 from tgs.metrics.fidelity import MAX_PSNR
 from tgs.models.model import Model
 from tgs.splatting.view import Color
@@ -49,11 +49,6 @@ def _spread(count: int, cameras: int) -> list[tuple[int, float]]:
     rng = np.random.default_rng(0)
     turns = np.concatenate([rng.permutation(cameras) for _ in range(-(-count // cameras))])
     return [(int(turns[index]), (index + 0.5) / count) for index in rng.permutation(count)]
-
-
-def drawing(model: Model) -> Draw:
-    player = model.player()
-    return lambda camera, frame: player.render(camera, frame).color
 
 
 class Likeness:

@@ -16,6 +16,7 @@ from tgs.data.writing import write_video
 from tgs.metrics import fidelity
 from tgs.metrics.fidelity import Image
 from tgs.metrics.masks import Masks, best_masks
+from tgs.models.model import Model
 from tgs.overlap import overlapped
 from tgs.splatting.view import Color
 
@@ -51,6 +52,11 @@ class Scores:
         for name in dict.fromkeys(name for frame in self.frames for name in frame.values):
             means[name] = fmean(frame.values[name] for frame in self.frames if name in frame.values)
         return means
+
+
+def drawing(model: Model) -> Draw:
+    player = model.player()
+    return lambda camera, frame: player.render(camera, frame).color
 
 
 def evaluate(

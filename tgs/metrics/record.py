@@ -1,11 +1,8 @@
 """metrics.json: the scores, and all that is needed to compare them with others."""
 
-import json
-from pathlib import Path
 from typing import Any
 
 from tgs.data.capture import Capture, Track
-from tgs.files import atomic
 from tgs.metrics.evaluate import Scores
 
 VERSION = 1
@@ -48,8 +45,3 @@ def build_record(
             "backend": backend,
         },
     }
-
-
-def write_record(path: Path, record: dict[str, Any]) -> None:
-    with atomic(path) as scratch:
-        scratch.write_text(json.dumps(record, indent=2) + "\n")

@@ -168,7 +168,7 @@ class Gaussians:
         self["log_scale"].sub_(math.log(SPLIT_SHRINK))
 
     def adjust(self, progress: float, options: MethodOptions) -> None:
-        """Between steps: put rows back within their limits, and set scheduled `constants`."""
+        """Between steps: put rows back within their limits."""
 
     def rate_factor(self, name: str, progress: float) -> float:
         """Multiplies a field's rate, for those that train for only a part of the run."""

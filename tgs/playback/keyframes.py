@@ -1,6 +1,5 @@
 """Keyframed camera paths, and their JSON file."""
 
-import json
 import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -14,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from tgs.camera import Camera
 from tgs.data.text import parsing, read_json
 from tgs.errors import TgsError
-from tgs.files import atomic
+from tgs.files import write_json
 from tgs.limits import check_count
 
 VERSION = 1
@@ -75,8 +74,7 @@ class KeyframePath:
 
     def save(self, path: Path) -> None:
         content = {"version": VERSION, "keyframes": [asdict(key) for key in self.keyframes]}
-        with atomic(path) as scratch:
-            scratch.write_text(json.dumps(content, indent=2) + "\n")
+        write_json(path, content)
 
     @staticmethod
     def load(path: Path) -> "KeyframePath":

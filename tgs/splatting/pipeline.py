@@ -151,12 +151,9 @@ class Pipeline:
     def canvas(self, width: int, height: int) -> Canvas:
         if (width, height) not in self._canvases:
             if len(self._canvases) == CANVASES_KEPT:
-                self.forget_canvases()
+                self._canvases, self._launches = {}, {}
             self._canvases[width, height] = Canvas(width, height, self.channels)
         return self._canvases[width, height]
-
-    def forget_canvases(self) -> None:
-        self._canvases, self._launches = {}, {}
 
     def read_counters(self) -> list[int]:
         """Indexed by the names in `tgs.kernels.view`. This waits for the device."""

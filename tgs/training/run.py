@@ -12,8 +12,9 @@ from tgs.console import say
 from tgs.data.capture import Capture
 from tgs.data.load import load_capture
 from tgs.errors import TgsError
-from tgs.metrics.evaluate import evaluate
-from tgs.metrics.record import build_record, scored_tracks, write_record
+from tgs.files import write_json
+from tgs.metrics.evaluate import drawing, evaluate
+from tgs.metrics.record import build_record, scored_tracks
 from tgs.models import file
 from tgs.models.gaussians import Gaussians
 from tgs.models.model import Model
@@ -148,9 +149,8 @@ def _finish(
     save_config(config, folder.config)
     if config.rig.refine:
         say(largest_changes(capture.train, model))
-    player = model.player()
     scores = evaluate(
-        lambda camera, frame: player.render(camera, frame).color,
+        drawing(model),
         scored_tracks(capture),
         capture.alpha,
         model.background,
@@ -166,6 +166,6 @@ def _finish(
         seed=config.seed,
         backend=init(),
     )
-    write_record(folder.metrics, record)
+    write_json(folder.metrics, record)
     folder.clear_checkpoint()
     return record

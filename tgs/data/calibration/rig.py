@@ -1,6 +1,5 @@
 """From a folder of videos to `sparse/0` and `sync.json` beside them."""
 
-import json
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,7 +16,7 @@ from tgs.data.parallel import map_parallel
 from tgs.data.timeline import SYNC_FILE, read_offsets
 from tgs.data.video import Video
 from tgs.errors import TgsError
-from tgs.files import atomic
+from tgs.files import write_json
 
 _MAX_SIDE = 1600
 """Features are found in frames no larger."""
@@ -58,8 +57,7 @@ def calibrate(folder: Path, moments: int, lens: str, same_lens: bool, overwrite:
             target.rename(scratch / "replaced")
         (scratch / "model").rename(target)
     if offsets and not sync:
-        with atomic(folder / SYNC_FILE) as partial:
-            partial.write_text(json.dumps(offsets, indent=2) + "\n")
+        write_json(folder / SYNC_FILE, offsets)
 
     print(
         f"Placed {len(placed)} of {len(videos)} cameras, with {model.num_points3D():,} points and "
