@@ -1,5 +1,7 @@
 """Small models of every method, seen by a few cameras."""
 
+import json
+import struct
 from dataclasses import replace
 
 import numpy as np
@@ -43,3 +45,20 @@ def sample_model(method, count=150, static=100):
 def psnr(image, other):
     error = (image.clamp(0, 1) - other.clamp(0, 1)).square().mean()
     return -10 * float(error.clamp(min=1e-10).log10())
+
+
+def played(path, time):
+    """A .splatv's header, and `rasterize`'s arguments as a shader finds them, byte by byte."""
+    content = path.read_bytes()
+    magic, length = struct.unpack_from("<II", content)
+    (header,) = json.loads(content[8 : 8 + length])
+    assert magic == 0x674B and header["size"] == len(content) - 8 - length
+    assert header["size"] == header["texwidth"] * header["texheight"] * 16
+    rows = torch.tensor(list(struct.iter_unpack("<3f4e3e2x4B9e2x4e2e", content[8 + length :])))
+    position, quat, scale, rgba, a, b, c, spin, centre, width = rows.split(
+        [3, 4, 3, 4, 3, 3, 3, 4, 1, 1], 1
+    )
+    d = time - centre
+    opacity = rgba[:, 3:] / 255 * torch.exp(-((d / width) ** 2))
+    means = position + a * d + b * d**2 + c * d**3
+    return header, (means, quat + spin * d, scale, opacity, rgba[:, :3] / 255)

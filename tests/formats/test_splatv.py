@@ -1,6 +1,3 @@
-import json
-import struct
-
 import numpy as np
 import pytest
 import torch
@@ -9,28 +6,11 @@ from hypothesis import strategies as st
 from scipy.spatial.transform import Rotation
 
 import tgs
-from tests.formats.samples import FRAMES, METHODS, psnr, sample_model
+from tests.formats.samples import FRAMES, METHODS, played, psnr, sample_model
 from tests.reference.rasterizer import axes_of
 from tgs.errors import TgsError
 from tgs.formats import spacetime
 from tgs.formats.exports import export_splatv
-
-
-def played(path, time):
-    """The header, and `rasterize`'s arguments as a player's shader finds them, byte by byte."""
-    content = path.read_bytes()
-    magic, length = struct.unpack_from("<II", content)
-    (header,) = json.loads(content[8 : 8 + length])
-    assert magic == 0x674B and header["size"] == len(content) - 8 - length
-    assert header["size"] == header["texwidth"] * header["texheight"] * 16
-    rows = torch.tensor(list(struct.iter_unpack("<3f4e3e2x4B9e2x4e2e", content[8 + length :])))
-    position, quat, scale, rgba, a, b, c, spin, centre, width = rows.split(
-        [3, 4, 3, 4, 3, 3, 3, 4, 1, 1], 1
-    )
-    d = time - centre
-    opacity = rgba[:, 3:] / 255 * torch.exp(-((d / width) ** 2))
-    means = position + a * d + b * d**2 + c * d**3
-    return header, (means, quat + spin * d, scale, opacity, rgba[:, :3] / 255)
 
 
 def played_image(path, time, model, camera):
