@@ -28,7 +28,8 @@ def main(args: Sequence[str] | None = None) -> None:
     options = cli.parse(CheckOptions, "check", args)
     with cli.friendly_errors():
         if options.clear_cache:
-            from tgs.data.cache import GB, FrameCache
+            from tgs.data.cache import FrameCache
+            from tgs.data.memory import GB
 
             cache = FrameCache(options.cache_dir, options.cache_gb)
             print(f"Freed {cache.clear() / GB:.2f} GB in {cache.folder}")

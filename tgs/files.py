@@ -21,4 +21,4 @@ def atomic(path: Path) -> Iterator[Path]:
 
 def write_json(path: Path, content: object) -> None:
     with atomic(path) as scratch:
-        scratch.write_text(json.dumps(content, indent=2) + "\n")
+        scratch.write_text(json.dumps(content, indent=2) + "\n", "utf-8")

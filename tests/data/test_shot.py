@@ -13,7 +13,7 @@ from PIL import Image
 
 from tests.data import rigs
 from tests.data.rigs import assert_same_view, load, rig
-from tgs.data.shot import same_aspect
+from tgs.data.footage import same_aspect
 from tgs.data.stills import Stills
 from tgs.errors import TgsError
 

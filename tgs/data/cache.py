@@ -89,7 +89,7 @@ class FrameCache:
         name = uuid.uuid4().hex
         self._leases.append(FileLock(self.folder / f"{name}.lock", thread_local=False))
         self._leases[-1].acquire()
-        (self.folder / f"{name}.lease").write_text("\n".join(shot.key for shot in shots))
+        (self.folder / f"{name}.lease").write_text("\n".join(shot.key for shot in shots), "utf-8")
 
     def _sweep(self) -> list[Path]:
         """Delete what ended runs left behind. Returns the idle entries, longest unused first."""
@@ -99,7 +99,7 @@ class FrameCache:
                 with FileLock(lease.with_suffix(".lock"), blocking=False):
                     lease.unlink()
             except Timeout:
-                needed |= {lease.stem, *lease.read_text().split()}
+                needed |= {lease.stem, *lease.read_text("utf-8").split()}
         idle = [path for path in self.folder.iterdir() if path.stem not in needed]
         for path in idle:
             if path.suffix in (".partial", ".lock"):

@@ -8,6 +8,8 @@ import numpy as np
 
 from tgs.camera import Camera
 
+Alpha = Literal["none", "matte", "ignore"]
+
 
 @dataclass(frozen=True, eq=False)
 class Track:
@@ -44,11 +46,19 @@ class Capture:
     train: list[Track]
     val: list[Track]
     test: list[Track]
-    alpha: Literal["none", "matte", "ignore"] = "none"
+    alpha: Alpha = "none"
     """What a fourth channel means: `matte` is the scene's own opacity, with straight colours;
     `ignore` is zero on pixels that must not count. Images have one unless this is `none`."""
     points: np.ndarray | None = None
     """[n, 6] starting positions and colours in [0, 1] that came with the dataset."""
+
+    @property
+    def parts(self) -> dict[str, list[Track]]:
+        return {"train": self.train, "val": self.val, "test": self.test}
+
+    @property
+    def tracks(self) -> list[Track]:
+        return self.train + self.val + self.test
 
     @property
     def extent(self) -> float:

@@ -54,6 +54,13 @@ def turned(size: Size, turns: int) -> Size:
     return (size[1], size[0]) if turns % 2 else size
 
 
+def same_aspect(size: Size, other: Size) -> bool:
+    """Whether one is the other scaled, give or take the rounding of each side."""
+    (width, height), (large_width, large_height) = sorted([size, other])
+    slack = 1.5 / large_width + 1.5 / large_height
+    return abs(width / large_width - height / large_height) <= slack
+
+
 def resize(image: np.ndarray, size: Size) -> np.ndarray:
     """Average over each new pixel's area. A transparent pixel lends no colour."""
     if image.shape[1::-1] == size:

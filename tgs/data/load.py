@@ -48,8 +48,8 @@ def load_capture(options: DataOptions, held_out_only: bool = False) -> Capture:
     readers = FrameCache(options.cache_dir, options.cache_gb).open(shots)
     capture = plan.capture(dict(zip(names, readers, strict=True)))
     if not held_out_only:
-        tracks = capture.train + capture.val + capture.test
-        for fault in find_faults(tracks, match_neighbours(tracks, QUICK), options.data):
+        pairs = match_neighbours(capture.tracks, QUICK)
+        for fault in find_faults(capture.tracks, pairs, options.data):
             say(f"warning: {fault}")
     return replace(capture, points=points)
 

@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
-from tgs.data.capture import Capture, Track
+from tgs.data.capture import Alpha, Capture, Track
 from tgs.data.dataset import Dataset, Feed
 from tgs.data.footage import turned
 from tgs.data.layouts import choose_layout
@@ -21,8 +20,6 @@ from tgs.data.split import Split, split_cameras
 from tgs.data.timeline import SYNC_FILE, Timeline, make_timeline
 from tgs.errors import TgsError
 from tgs.limits import MAX_CAMERAS, check_count
-
-Alpha = Literal["none", "matte", "ignore"]
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,8 +16,7 @@ _MOST_LABELS = 64
 
 def draw_rig(capture: Capture, doubtful: Collection[str], path: Path) -> None:
     """Each camera as a dot, with a line along its view, from above and from behind."""
-    parts = {"train": capture.train, "val": capture.val, "test": capture.test}
-    tracks = [(part, track) for part, own in parts.items() for track in own]
+    tracks = [(part, track) for part, own in capture.parts.items() for track in own]
     poses = {
         track.name: np.array([camera.camera_to_world for camera in dict.fromkeys(track.cameras)])
         for _, track in tracks

@@ -11,8 +11,9 @@ import cv2
 import numpy as np
 
 from tgs.camera import Camera
+from tgs.data.capture import Alpha
 from tgs.data.dataset import Feed
-from tgs.data.footage import Size, resize, turned
+from tgs.data.footage import Size, resize, same_aspect, turned
 from tgs.data.lens import Undistorter, leaves_blanks, zoomed_past_blanks
 from tgs.data.stills import read_mask
 from tgs.errors import TgsError
@@ -29,8 +30,7 @@ class Shot:
     indices: list[int]
     frames: np.ndarray
     downscale: float
-    alpha: str
-    """What the fourth channel means, as in `Capture`."""
+    alpha: Alpha
     uses_masks: bool
     """Whether mask files and the pictures' own alpha count."""
 
@@ -87,7 +87,7 @@ class Shot:
         mask = None
         for number, picture in enumerate(pictures):
             image = np.rot90(picture, self.turns)
-            if image.shape[2] == 4 and not (self.uses_masks and self.alpha != "none"):
+            if image.shape[2] == 4 and not self.uses_masks:
                 image = image[..., :3]
             if image.shape[2] < self.shape[3]:
                 image = cv2.cvtColor(image, cv2.COLOR_RGB2RGBA)
@@ -113,13 +113,6 @@ class Shot:
         if not same_aspect((width, height), turned(self.feed.footage.header.size, self.turns)):
             raise TgsError(f"{path} is {width}x{height}, which is not the shape of its frames")
         return resize(mask, self.size)
-
-
-def same_aspect(size: Size, other: Size) -> bool:
-    """Whether one is the other scaled, give or take the rounding of each side."""
-    (width, height), (large_width, large_height) = sorted([size, other])
-    slack = 1.5 / large_width + 1.5 / large_height
-    return abs(width / large_width - height / large_height) <= slack
 
 
 def calibrated_turns(feed: Feed) -> int:

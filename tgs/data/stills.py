@@ -1,7 +1,6 @@
 """Image files as footage."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +11,7 @@ from PIL import ExifTags, Image
 from tgs.data.footage import Footage, Header, Size, resize
 from tgs.errors import TgsError
 from tgs.limits import MAX_FRAMES, check_count, check_image_size
+from tgs.overlap import overlapped
 
 _TURNS_OF_ORIENTATION = {8: 1, 3: 2, 6: 3}
 
@@ -47,10 +47,7 @@ class Stills(Footage):
         return [self.paths[index] for index in indices]
 
     def read(self, indices: Sequence[int], size: Size, threads: int = 1) -> Iterator[np.ndarray]:
-        paths, batch = self.files(indices), 4 * threads
-        with ThreadPoolExecutor(threads) as pool:
-            for start in range(0, len(paths), batch):
-                yield from pool.map(lambda p: self._read(p, size), paths[start : start + batch])
+        return overlapped(lambda path: self._read(path, size), self.files(indices), threads)
 
     def _read(self, path: Path, size: Size) -> np.ndarray:
         with open_image(path) as image:

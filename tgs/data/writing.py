@@ -12,6 +12,7 @@ import numpy as np
 
 from tgs.console import say
 from tgs.data.listing import IMAGE_SUFFIXES, VIDEO_SUFFIXES
+from tgs.data.parallel import core_count
 from tgs.errors import TgsError
 from tgs.files import atomic
 from tgs.overlap import overlapped
@@ -88,7 +89,7 @@ def write_pngs(folder: Path, images: Iterable[np.ndarray]) -> None:
             encoded = cv2.imencode(".png", cv2.cvtColor(image, cv2.COLOR_RGB2BGR))[1]
             scratch.write_bytes(encoded.tobytes())
 
-    for _ in overlapped(write, enumerate(images), cv2.getNumberOfCPUs()):
+    for _ in overlapped(write, enumerate(images), core_count()):
         pass
 
 

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import cv2
 import numpy as np
 
 from tgs.console import say
 from tgs.data.capture import Track
+from tgs.data.footage import resize, same_aspect
 from tgs.data.listing import entries, images_in
 from tgs.data.split import number_in
 from tgs.data.stills import open_image, read_mask
@@ -64,10 +64,8 @@ def _read(path: Path, width: int, height: int) -> np.ndarray:
     else:
         moving = read_mask(path) > 127
     rows, columns = moving.shape
-    if abs(columns * height - rows * width) > max(columns + rows, width + height):
+    if not same_aspect((columns, rows), (width, height)):
         raise TgsError(
             f"{path} is {columns}x{rows}, another shape than the {width}x{height} images"
         )
-    return (
-        cv2.resize(moving.astype(np.float32), (width, height), interpolation=cv2.INTER_AREA) >= 0.5
-    )
+    return resize(moving.astype(np.float32), (width, height)) >= 0.5
