@@ -22,24 +22,30 @@ def name_key(name: str) -> str:
     return re.sub(r"(?<!\d)0+(?=\d)", "", name.casefold())
 
 
+def by_name(paths: Sequence[Path]) -> dict[str, Path]:
+    """Videos or folders of frames, by their camera's name. Two of one camera are refused."""
+    names = {path: path.name if path.is_dir() else path.stem for path in paths}
+    first: dict[str, Path] = {}
+    for path, name in names.items():
+        if (other := first.setdefault(name_key(name), path)) != path:
+            raise TgsError(f"{other} and {path} name the same camera: rename or remove one")
+    return {name: path for path, name in names.items()}
+
+
 def find_footage(folder: Path, wanted: Collection[str]) -> tuple[dict[str, Footage], list[str]]:
     """The video or folder of frames of each camera whose `name_key` is wanted, and those that are
     not. Of the usual places, the first with a wanted camera counts."""
     places = [find([folder], name) for name in ("videos", "images", "frames")]
     for place in [*filter(None, places), folder]:
         videos = videos_in(place)
-        folders = [p for p in entries(place) if p.name not in _NOT_CAMERAS and images_in(p)]
-        names = {video: video.stem for video in videos} or {path: path.name for path in folders}
-        if not any(name_key(name) in wanted for name in names.values()):
-            names = {path: path.name for path in folders}
-        known = {name: path for path, name in names.items() if name_key(name) in wanted}
-        unknown = [name for name in names.values() if name not in known]
-        if len(known) + len(unknown) < len(names):
-            raise TgsError(f"{place} has several videos whose names differ only in their suffix")
-        if any(path.is_dir() for path in known.values()):
-            return dict(sequences({n: images_in(path) for n, path in known.items()})), unknown
-        if known:
+        if known := by_name([path for path in videos if name_key(path.stem) in wanted]):
+            unknown = [path.stem for path in videos if path.stem not in known]
             return {name: Video(path) for name, path in known.items()}, unknown
+        frames = {p: images_in(p) for p in entries(place) if p.name.lower() not in _NOT_CAMERAS}
+        folders = [path for path, images in frames.items() if images]
+        if known := by_name([path for path in folders if name_key(path.name) in wanted]):
+            unknown = [path.name for path in folders if path.name not in known]
+            return dict(sequences({name: frames[path] for name, path in known.items()})), unknown
     return {}, []
 
 

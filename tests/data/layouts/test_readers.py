@@ -184,6 +184,22 @@ def test_colmap_matches_by_name_and_names_the_rest(scene, capsys):
     assert "does not place them: CAM0" in said and "no video or frames: cam03_000000.jpg" in said
 
 
+@pytest.mark.parametrize("twin", ["cam01.mov", "Cam1.mp4"])
+def test_two_videos_never_share_one_pose(scene, twin):
+    rigs.write_colmap_videos(scene, rig())
+    shutil.copy(scene / "cam02.mp4", scene / twin)
+    with pytest.raises(TgsError, match=f"{twin}.* the same camera"):
+        load(scene)
+
+
+def test_a_colmap_text_model_is_read_in_any_case_and_among_other_text(scene):
+    rigs.write_colmap_images(scene, rig())
+    for path in (scene / "sparse/0").iterdir():
+        path.rename(scene / path.name.upper())
+    (scene / "notes.txt").write_text("café", "cp1252")
+    assert_same_view(load(scene).train[1], 0, rig()[1], 0)
+
+
 def test_colmap_binary_models_are_read_or_refused_when_cut(scene):
     cams = rigs.distorted(rig())
     rigs.write_colmap_images(scene, cams)

@@ -13,6 +13,7 @@ from tgs.data.calibration.sound import read_sound, sound_offsets
 from tgs.data.extras import import_pycolmap
 from tgs.data.listing import find, videos_in
 from tgs.data.parallel import map_parallel
+from tgs.data.sources import by_name
 from tgs.data.timeline import SYNC_FILE, read_offsets
 from tgs.data.video import Video
 from tgs.errors import TgsError
@@ -72,10 +73,8 @@ def calibrate(folder: Path, moments: int, lens: str, same_lens: bool, overwrite:
 def _videos(folder: Path) -> dict[str, Video]:
     if not folder.is_dir():
         raise TgsError(f"{folder} is not a folder")
-    paths = videos_in(find([folder], "videos") or folder)
-    videos = {path.stem: Video(path) for path in paths}
-    if len(videos) < len(paths):
-        raise TgsError(f"{folder} has several videos whose names differ only in their suffix")
+    paths = by_name(videos_in(find([folder], "videos") or folder))
+    videos = {name: Video(path) for name, path in paths.items()}
     if len(videos) < 2:
         raise TgsError(f"calibrating takes two videos or more, and {folder} has {len(videos)}")
     return videos

@@ -27,6 +27,7 @@ from tgs.limits import MAX_CAMERAS, MAX_FRAMES, MAX_GAUSSIANS, check_count
 _VRU_CAMERAS, _VRU_TEST_CAMERA = 34, 17
 _STILL_RADIANS = np.radians(2)
 """Several registered pictures of a fixed camera differ by less."""
+_TEXT_FILES = "cameras.txt", "images.txt", "points3D.txt", "rigs.txt", "frames.txt"
 _TRIAL = """
 import faulthandler, sys, pycolmap
 faulthandler.dump_traceback_later(float(sys.argv[1]), exit=True)
@@ -69,9 +70,10 @@ def _model(place: Path) -> Any:
             _try_reading(place)
             return pycolmap.Reconstruction(place)
         with tempfile.TemporaryDirectory() as plain:  # COLMAP trips over a byte order mark.
-            for path in place.glob("*.txt"):
-                # An image without points ends in an empty line, which editors drop.
-                Path(plain, path.name).write_text(read_text(path) + "\n\n", "utf-8")
+            for name in _TEXT_FILES:
+                if path := find([place], name.lower()):
+                    # An image without points ends in an empty line, which editors drop.
+                    Path(plain, name).write_text(read_text(path) + "\n\n", "utf-8")
             return pycolmap.Reconstruction(plain)
 
 
