@@ -22,7 +22,7 @@ class Rig:
         poses = np.array([camera.camera_to_world for camera in cameras])
         positions, forwards = poses[:, :3, 3], _unit(poses[:, :3, 2])
         middle = int(np.argmax(forwards @ forwards.mean(0) - _remoteness(positions)))
-        self.lens = cameras[middle]
+        self.middle, self.lens = middle, cameras[middle]
         focus = _meeting_point(positions, forwards)
         if focus is None:
             focus = positions[middle] + depth_from(self.lens) * forwards[middle]

@@ -23,7 +23,7 @@ class Painter:
 
     def __init__(self, model: Model, distance: float) -> None:
         """`distance` is that of the cameras from the scene, and scales speeds."""
-        self.model, self._top_speed = model, _TOP_SPEED * distance
+        self.model, self._distance = model, distance
         self._of_part: Painter | None = None
 
     def paint(self, camera: Camera, frame: float, mode: str) -> tuple[np.ndarray, str]:
@@ -37,11 +37,12 @@ class Painter:
         if self.model.pages:  # a Gaussian's speed and life are those within its own window
             part, frame = self.model.around(frame)
             if self._of_part is None or self._of_part.model.groups != part.groups:
-                self._of_part = Painter(part, self._top_speed / _TOP_SPEED)
+                self._of_part = Painter(part, self._distance)
             return self._of_part.paint(camera, frame, mode)
         if mode == "speed":
-            heat = (self.speeds(frame, camera) / self._top_speed).sqrt()
-            legend = f"Red: {self._top_speed:.3g} a second. Blue: still."
+            top_speed = _TOP_SPEED * self._distance
+            heat = (self.speeds(frame, camera) / top_speed).sqrt()
+            legend = f"Red: {top_speed:.3g} a second. Blue: still."
         else:
             heat = 1 - self.lifespans.clamp(min=1).log() / math.log(max(self.model.frame_count, 2))
             legend = f"Red: 1 frame. Blue: all {self.model.frame_count}."
