@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -11,6 +13,7 @@ from tests.reference.rasterizer import axes_of
 from tgs.errors import TgsError
 from tgs.formats import spacetime
 from tgs.formats.exports import export_splatv
+from tgs.playback.rig import look_at
 
 
 def played_image(path, time, model, camera):
@@ -45,6 +48,23 @@ def test_cubic_motion_and_turning_are_recovered(backend, tmp_path):
     first = played(path, 0)[0]["cameras"][0]
     assert (first["img_name"], first["position"]) == ("cam1", pytest.approx([-1, 0.2, -3.5]))
     assert np.array(first["rotation"]) == pytest.approx(camera.camera_to_world[:3, :3])
+
+
+def test_colours_are_those_of_the_cameras_that_see_them(cpu, tmp_path):
+    """The harmonics are red towards +z and green towards −z, whence a camera looks away."""
+    model = sample_model("tad", static=0)
+    (group,) = model.groups
+    group["color"].zero_()
+    group["harmonics"][:, 3:5] = torch.tensor([0.3, -0.3])
+    away = look_at(np.array([0, 0, 3.5]), np.array([0, 0, 9.0]), np.array([0.0, -1, 0]))
+    front = model.cameras["cam2"]
+    model.cameras = {"front": front, "away": replace(front, world_to_camera=away)}
+    model.frame_count, frames, truth = 60, range(60), model.render(front, 6).color
+    plain = spacetime.fit_spacetime(model, frames).at(6 / 59)
+    before = psnr(tgs.rasterize(*plain, front, background=model.background).color, truth)
+    export_splatv(model, frames, tmp_path / "a.splatv")
+    after = psnr(played_image(tmp_path / "a.splatv", 6 / 59, model, front), truth)
+    assert before < 30 and after > before + 5
 
 
 def test_a_short_life_in_a_long_clip_is_not_missed(cpu):

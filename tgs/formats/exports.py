@@ -15,6 +15,7 @@ from tgs.formats.ply import read_ply, write_ply
 from tgs.formats.shrink import Grids, Photos, shrink
 from tgs.formats.spacetime import fit_spacetime, time_of
 from tgs.formats.splatv import as_records, from_records, write_splatv
+from tgs.formats.touch_up import touched_up
 from tgs.metrics.evaluate import Draw, drawing
 from tgs.models.model import Model
 from tgs.splatting.rasterize import rasterize
@@ -71,7 +72,7 @@ def _check_room(first: Path, more: int) -> None:
 
 
 def export_splatv(model: Model, frames: range, out: Path) -> Draw:
-    records = as_records(fit_spacetime(model, frames))
+    records = as_records(touched_up(fit_spacetime(model, frames), model, frames))
     write_splatv(records, model, out)
     stored = from_records(records)
 

@@ -15,7 +15,7 @@ from tgs.data.text import parsing, read_json
 from tgs.errors import TgsError
 from tgs.files import atomic
 from tgs.formats.cameras import cameras_around, from_entry, usual_cameras
-from tgs.formats.still import Stills
+from tgs.formats.still import Stills, live_at
 from tgs.kernels.conventions import MIN_ALPHA
 from tgs.kernels.harmonics import MAX_DEGREE, color_columns
 from tgs.limits import MAX_CAMERAS, MAX_GAUSSIANS, check_count
@@ -52,7 +52,7 @@ def _properties(degree: int) -> dict[str, list[str]]:
 def write_ply(model: Model, frame: float, path: Path) -> None:
     """The Gaussians that can be seen at this frame, or else an unseen one: viewers need one."""
     degree = max(0, *(group.degree for group in model.around(frame)[0].groups))
-    still = Stills(model, frame).at(frame)
+    still = Stills(live_at(model, frame), frame).at(frame)
     live = (still.opacities >= MIN_ALPHA).nonzero()[:, 0]
     means, quats, scales, opacities, colors = (
         part[live] if len(live) else part[:1].nan_to_num() for part in still

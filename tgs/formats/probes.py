@@ -15,6 +15,7 @@ from tgs.models.model import Model
 from tgs.splatting.view import Color
 
 JUDGED = 16  # views behind each figure
+_VIEWS_A_FRAME, _VIEWS_A_CAMERA, _LEAST_VIEWS = 3, 4, 32
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,11 @@ class Probe:
     camera: Camera
     frame: float
     photo: Callable[[], np.ndarray] | None = None
+
+
+def view_count(model: Model, frames: range) -> int:
+    """Enough views to see most Gaussians several times."""
+    return max(_VIEWS_A_FRAME * len(frames), _VIEWS_A_CAMERA * len(model.cameras), _LEAST_VIEWS)
 
 
 def probes_of_tracks(tracks: Sequence[Track], count: int, frames: range) -> list[Probe]:

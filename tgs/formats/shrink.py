@@ -17,21 +17,21 @@ from tgs.formats.probes import (
     JUDGED,
     Likeness,
     Probe,
-    drawing,
     probes_of_cameras,
     probes_of_tracks,
     psnr_on_photos,
+    view_count,
 )
 from tgs.formats.quantize import Grid, Quantizer, rounded
 from tgs.formats.sensitivity import measure_sensitivity
 from tgs.kernels.harmonics import C0
 from tgs.kernels.motion import RGB
+from tgs.metrics.evaluate import drawing
 from tgs.models.gaussians import Gaussians
 from tgs.models.model import Model
 
 ASSUMED_PSNR = 33.0
 """Of a model whose photos are not at hand."""
-_VIEWS_A_FRAME, _VIEWS_A_CAMERA, _LEAST_VIEWS = 3, 4, 32
 # Shares of the budget. They leave some over, because new views suffer more than those judged.
 _PRUNING, _ROUNDING = 0.1, 0.6
 _MENDABLE_PRUNING = 1.0  # what fine-tuning can be asked to win back
@@ -93,7 +93,7 @@ def _tidied(group: Gaussians) -> Gaussians:
 def _probes(model: Model, photos: Photos | None) -> tuple[list[Probe], list[Probe], bool]:
     """Views to measure in, views to judge in, and whether they show all that the model learned."""
     frames = range(model.frame_count)
-    count = max(_VIEWS_A_FRAME * len(frames), _VIEWS_A_CAMERA * len(model.cameras), _LEAST_VIEWS)
+    count = view_count(model, frames)
     if photos:
         tracks = photos.capture.train
         return (

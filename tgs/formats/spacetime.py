@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from tgs.console import track
 from tgs.errors import TgsError
-from tgs.formats.still import Stills, mean_colors
+from tgs.formats.still import Stills, lives, mean_colors
 from tgs.kernels.conventions import MIN_ALPHA
 from tgs.models.gaussians import Gaussians
 from tgs.models.model import Model
@@ -67,13 +67,9 @@ def fit_spacetime(model: Model, frames: range) -> Spacetime:
         for group, index, samples in track(batches, "Fitting")
     ]
     parts += [part for page in model.pages for part in _fit_page(model, page, frames)]
-    if not parts:
+    if not any(len(part.position) for part in parts):
         raise TgsError(f"no Gaussian can be seen in frames {frames[0]} to {frames[-1]}")
-    fitted = Spacetime(*(torch.cat(tensors) for tensors in zip(*parts, strict=True)))
-    keep = fitted.opacity >= MIN_ALPHA
-    for field in fitted:
-        keep &= field.reshape(len(field), -1).isfinite().all(1)
-    return Spacetime(*(field[keep] for field in fitted))
+    return Spacetime(*(torch.cat(tensors) for tensors in zip(*parts, strict=True)))
 
 
 def _fit_page(model: Model, page: Page, frames: range) -> Iterator[Spacetime]:
@@ -93,7 +89,7 @@ def _batches(model: Model, group: Gaussians, frames: range) -> Iterator[Batch]:
         everyone = torch.arange(len(group), device=torch_device())
         yield from ((index, [(frames[0] + frames[-1]) / 2]) for index in everyone.split(_BATCH))
         return
-    births, deaths = (group.cloud().spans.read() * model.fps).unbind(1)
+    births, deaths = lives(group, model.fps)
     births, deaths = births.clamp(min=frames[0]), deaths.clamp(max=frames[-1])
     live = (births <= deaths).nonzero()[:, 0]
     octaves = (deaths - births)[live].clamp(min=_SHORTEST_CELL).log2().ceil()
@@ -106,7 +102,7 @@ def _batches(model: Model, group: Gaussians, frames: range) -> Iterator[Batch]:
 
 
 def _fit(model: Model, samples: list[float], frames: range) -> Spacetime:
-    stills, shapes = Stills(model, samples[0]), []
+    stills, shapes = Stills(model, samples[len(samples) // 2]), []
     for frame in samples:
         *shape, harmonics = stills.at(frame)
         shapes.append(shape)
@@ -118,9 +114,11 @@ def _fit(model: Model, samples: list[float], frames: range) -> Spacetime:
     path, turn = _polynomial(offsets, means, weights, 3), _polynomial(offsets, quats, weights, 1)
     scale = (weights[..., None] * scales.log().nan_to_num()).sum(1).exp()
     color = mean_colors(model, path[:, 0], harmonics)
-    return Spacetime(
-        path[:, 0], turn[:, 0], scale, color, opacity, path[:, 1:], turn[:, 1], centre, width
-    )
+    fields = path[:, 0], turn[:, 0], scale, color, opacity, path[:, 1:], turn[:, 1], centre, width
+    keep = opacity >= MIN_ALPHA
+    for field in fields:
+        keep &= field.reshape(len(field), -1).isfinite().all(1)
+    return Spacetime(*(field[keep] for field in fields))
 
 
 def _fit_fade(times: torch.Tensor, opacities: torch.Tensor) -> Fade:

@@ -8,7 +8,9 @@ import torch
 from tgs.camera import Camera
 from tgs.formats.cameras import usual_cameras
 from tgs.kernels.harmonics import C0, MAX_DEGREE, band_functions
+from tgs.models.gaussians import Gaussians
 from tgs.models.model import Model
+from tgs.models.pages import Page, showing
 from tgs.splatting.snapshot import Snapshot
 
 _CAMERAS = 8
@@ -19,10 +21,10 @@ class Stills:
     """Gaussians whose place or opacity follows the view are averaged over some of the cameras."""
 
     def __init__(self, model: Model, about: float = 0) -> None:
-        """Of a long clip, the window around the frame `about` is examined."""
+        """Whether any do is tried at the frame `about`."""
         self._model = model
         cameras = list(usual_cameras(model, _CAMERAS).values())
-        self._cameras = cameras if _follows_view(model.around(about)[0], cameras) else cameras[:1]
+        self._cameras = cameras if _follows_view(*model.around(about), cameras) else cameras[:1]
 
     def at(self, frame: float) -> Snapshot:
         first = self._model.snapshot(frame, self._cameras[0])
@@ -35,6 +37,29 @@ class Stills:
             shift += other.opacities[:, None] * (other.means - first.means)
         means = first.means + shift / total[:, None].clamp(min=1e-20)
         return first._replace(means=means, opacities=total / len(self._cameras))
+
+
+def lives(group: Gaussians, fps: float) -> tuple[torch.Tensor, ...]:
+    """Of a group that fades: [N] the frames at which each appears, and at which it vanishes."""
+    return (group.cloud().spans.read() * fps).unbind(1)
+
+
+def live_at(model: Model, frame: float) -> Model:
+    """The same scene at this frame, without most of the Gaussians that belong to other times."""
+
+    def live(group: Gaussians, frame: float) -> Gaussians:
+        if not group.motion.fades:
+            return group
+        births, deaths = lives(group, model.fps)
+        keep = (births <= frame) & (frame <= deaths)
+        keep[0] = True  # a group may not be empty
+        return group.take(keep.nonzero()[:, 0])
+
+    pages = [
+        Page.holding(page.window, [live(group, frame - page.window.first) for group in page.load()])
+        for page, _ in showing(model.pages, frame)
+    ]
+    return replace(model, groups=[live(group, frame) for group in model.groups], pages=pages)
 
 
 def mean_colors(model: Model, positions: torch.Tensor, harmonics: torch.Tensor) -> torch.Tensor:
@@ -50,12 +75,12 @@ def mean_colors(model: Model, positions: torch.Tensor, harmonics: torch.Tensor) 
     return total / len(cameras)
 
 
-def _follows_view(model: Model, cameras: Sequence[Camera]) -> bool:
+def _follows_view(model: Model, frame: float, cameras: Sequence[Camera]) -> bool:
     some = [
         group.take(torch.linspace(0, len(group) - 1, _PROBED, device=group.rows.device).long())
         for group in model.groups
     ]
-    probe, frame = replace(model, groups=some), (model.frame_count - 1) / 2
+    probe = replace(model, groups=some)
     one, other = (probe.snapshot(frame, camera) for camera in (cameras[0], cameras[-1]))
     pairs = zip(one, other, strict=True)
     return not all(torch.allclose(a, b, rtol=0, atol=0, equal_nan=True) for a, b in pairs)
