@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+import tgs
 from tgs import cli
 from tgs.console import say
 from tgs.errors import TgsError
@@ -46,32 +47,31 @@ def export(options: ExportOptions) -> None:
     _check(options)
     from tgs.formats import exports
     from tgs.formats.shrink import Photos
-    from tgs.splatting.backend import init
     from tgs.training.finetune import fine_tune
     from tgs.training.finished import FinishedRun
 
-    init(options.backend)
+    tgs.init(options.backend)
     run = FinishedRun(options.model)
-    model, files = run.model, [options.out]
+    model = run.model
     frames = frame_range(options.frames, model.frame_count)
     exports.check_out(options.out, options.format, run.file)
-    if options.format == "compact" and model.pages:
-        capture = _if_at_hand(run.held_out_capture, options.data, "No photo is scored")
-        draw = exports.export_compact(model, options.loss, None, options.out)
-    elif options.format == "compact":
+    paths = exports.ply_paths(options.out, frames) if options.format == "ply" else {}
+    photos = None
+    if options.format == "compact" and not model.pages:
         capture = _if_at_hand(run.whole_capture, options.data, "Nothing is fine-tuned")
-        photos = None
         if capture and run.config:
             tune = partial(fine_tune, capture=capture, recipe=run.config, steps=options.steps)
             photos = Photos(capture, tune if options.steps else None)
-        draw = exports.export_compact(model, options.loss, photos, options.out)
     else:
-        paths = exports.ply_paths(options.out, frames) if options.format == "ply" else {}
         capture = _if_at_hand(run.held_out_capture, options.data, "No photo is scored")
-        if paths:
-            draw, files = exports.export_ply(model, paths), list(paths.values())
-        else:
-            draw = exports.export_splatv(model, frames, options.out)
+
+    if options.format == "ply":
+        draw = exports.export_ply(model, paths)
+    elif options.format == "splatv":
+        draw = exports.export_splatv(model, frames, options.out)
+    else:
+        draw = exports.export_compact(model, options.loss, photos, options.out)
+    files = paths.values() or [options.out]
     size, before = sum(file.stat().st_size for file in files), run.file.stat().st_size
     ratio = f", {before / size:,.1f} times smaller" if options.format == "compact" else ""
     print(f"Wrote {options.out}: {size / 1e6:,.2f} MB{ratio}")

@@ -29,9 +29,8 @@ class RenderOptions(FilmOptions, _Files):
 def render(options: RenderOptions) -> None:
     from tgs.data.writing import write_frames
     from tgs.playback.film import color_images, depth_images, plan_film
-    from tgs.splatting.backend import init
 
-    backend = init(options.backend)
+    backend = tgs.init(options.backend)
     model = tgs.load(options.model)
     film = plan_film(model, options)
     images = (depth_images if options.depth else color_images)(model, film)
