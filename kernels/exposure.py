@@ -4,7 +4,7 @@ The loss sees (1 + gain)·render + offset in each colour, so that differences be
 need not be explained by the scene.
 """
 
-from tgs.kernels.adam import adam, bias_corrections
+from tgs.kernels.adam import BETAS, adam, bias_corrections
 from tgs.kernels.geometry import is_finite
 from tgs.kernels.runtime import Array, Float, Int, Vec2, Vec3, ti
 from tgs.kernels.ssim import GRADIENT_TIMES_RENDER, GRADIENT_TIMES_WEIGHT, LOSS, TOTAL_SLOTS
@@ -28,7 +28,9 @@ def correct(exposure: Array, camera: Int, color: Int, total: Vec3, rate: Float) 
     d_offset = total[GRADIENT_TIMES_WEIGHT]
     d_gain = (total[GRADIENT_TIMES_RENDER] - values[OFFSET] * d_offset) / (1 + values[GAIN])
     mean, square = pair(exposure, camera, color, MEANS), pair(exposure, camera, color, SQUARES)
-    step, mean, square = adam(Vec2(d_gain, d_offset), mean, square, bias_corrections(count))
+    step, mean, square = adam(
+        BETAS, Vec2(d_gain, d_offset), mean, square, bias_corrections(BETAS, count)
+    )
     values = ti.math.clamp(values - rate * (step + values / PULL_SCALE), -LIMIT, LIMIT)
     for i in ti.static(range(2)):
         exposure[camera, color, GAIN + i] = values[i]

@@ -14,7 +14,7 @@ import math
 from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
-from tgs.kernels.adam import adam, bias_corrections
+from tgs.kernels.adam import BETAS, adam, bias_corrections
 from tgs.kernels.launch import simd
 from tgs.kernels.motion import Motion, read_constants
 from tgs.kernels.runtime import (
@@ -311,9 +311,9 @@ def take_step(weights: Array, gradient: Array, moments: Array, counters: Array, 
     for i in range(weights.shape[0]):
         if rate > 0 and counters[OVERFLOW] == 0:
             count = moments[COUNT, i] + 1
-            corrections = bias_corrections(count)
+            corrections = bias_corrections(BETAS, count)
             step, mean, square = adam(
-                gradient[i], moments[MEAN, i], moments[SQUARE, i], corrections
+                BETAS, gradient[i], moments[MEAN, i], moments[SQUARE, i], corrections
             )
             weights[i] = weights[i] - rate * step
             moments[MEAN, i], moments[SQUARE, i], moments[COUNT, i] = mean, square, count

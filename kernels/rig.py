@@ -7,7 +7,7 @@ Colours, networks and the slices' own use of the viewpoint are held still.
 
 from typing import Any
 
-from tgs.kernels.adam import adam, bias_corrections
+from tgs.kernels.adam import BETAS, adam, bias_corrections
 from tgs.kernels.cull import THREADS, gaussian_in, slot_stop
 from tgs.kernels.geometry import is_finite, rotation_matrix, unit
 from tgs.kernels.motion import SliceGradient, read_constants, read_row
@@ -128,7 +128,7 @@ def step_rig(rig: Array, parts: Array, rates: Array, counters: Array, camera: In
                 rig[camera, i, MEAN],
                 rig[camera, i, SQUARE],
             )
-            step, mean, square = adam(gradient, mean, square, bias_corrections(count))
+            step, mean, square = adam(BETAS, gradient, mean, square, bias_corrections(BETAS, count))
             rig[camera, i, VALUE] -= rates[camera, i] * step
             rig[camera, i, MEAN], rig[camera, i, SQUARE], rig[camera, i, COUNT] = (
                 mean,

@@ -37,7 +37,7 @@ def was_reached(sums: Value) -> Int:
 
 @ti.func
 def shade_backward(
-    fused: Static,
+    betas: Static,
     tables: Static,
     gaussian: Int,
     first: Static,
@@ -49,7 +49,7 @@ def shade_backward(
 ) -> Vec3:
     """Use the gradient of each band of colour, and return that of the ray from the camera."""
     d_constant = d_color * ti.static(1 if degree == RGB else C0)
-    apply(fused, tables, gaussian, first, d_constant, corrections)
+    apply(betas, tables, gaussian, first, d_constant, corrections)
     direction, d_direction = unit(ray), Vec3(0.0)
     for band in ti.static(range(1, degree + 1)):
         if band <= view.degree:
@@ -62,7 +62,7 @@ def shade_backward(
                 for i in ti.static(range(count)):
                     d_functions[k + i] = pulls[i]
                 gradient = outer(functions[k : k + count], d_color)
-                apply(fused, tables, gaussian, column, gradient, corrections)
+                apply(betas, tables, gaussian, column, gradient, corrections)
             d_direction += basis_backward(band, direction, d_functions)
     return unit_backward(ray, d_direction)
 
@@ -90,7 +90,7 @@ def update_cloud(
     motion: Static,
     degree: Static,
     channels: Static,
-    fused: Static,
+    betas: Static,
     parameters: Array,
     constants: Array,
     spans: Array,
@@ -108,7 +108,7 @@ def update_cloud(
     rates: Array,
     penalties: Array,
 ):
-    """Unless `fused`, the gradient is added to `means`, and `squares` and `rates` are unused."""
+    """With no `betas`, the gradient is added to `means`, and `squares` and `rates` are unused."""
     tables = ti.static((parameters, means, squares, rates))
     stop = ti.select(counters[OVERFLOW] > 0, first, slot_stop(motion, parameters, counters, first))
 
@@ -124,7 +124,7 @@ def update_cloud(
                 d_color = ti.select(read_features(splats, splat, 3) > 0, d_color, 0.0)
             ray = ray_to(view, read_shape(splats, splat), splats[splat, DEPTH])
             d_ray = shade_backward(
-                fused,
+                betas,
                 tables,
                 gaussian,
                 motion.columns,
@@ -132,7 +132,7 @@ def update_cloud(
                 view,
                 ray,
                 d_color,
-                bias_corrections(steps),
+                bias_corrections(betas, steps),
             )
             for i in ti.static(range(3)):
                 splat_sums[splat, MOMENTS + i] = d_ray[i]
@@ -157,12 +157,15 @@ def update_cloud(
                 if ti.static("opacity_logit" in motion.fields):
                     slope = g.opacity * sigmoid(-row.opacity_logit)
                     d_row.opacity_logit += penalties[OPACITY_PENALTY] * slope
-                gradient, corrections = flatten(motion.row, d_row), bias_corrections(seen.steps)
+                gradient, corrections = (
+                    flatten(motion.row, d_row),
+                    bias_corrections(betas, seen.steps),
+                )
                 if ti.static(motion.brevity_backward):
                     d_brevity = motion.brevity_backward(row, settings)
                     gradient += penalties[BREVITY_PENALTY] * flatten(motion.row, d_brevity)
                 if is_finite(gradient.sum()):
-                    apply_all(fused, tables, gaussian, gradient, corrections)
-                if ti.static(fused and motion.fades):
+                    apply_all(betas, tables, gaussian, gradient, corrections)
+                if ti.static(betas and motion.fades):
                     row = read_row(motion, parameters, gaussian)
                     store(spans, gaussian, 0, motion.lifespan(row, settings))

@@ -65,7 +65,7 @@ def test_a_file_chooses_the_method_s_preset_unless_a_flag_does(tmp_path):
         ("max_gaussians = 99", "max_gaussians: expected int >= 100"),
         ("cache_gb = nan", "cache_gb: expected float >= 0"),
         ("[loss]\nssim = 1.5", "loss.ssim: expected float <= 1"),
-        ('method = "TAD"', "method: expected one of tad, sharptime, 7dgs, stg"),
+        ('method = "TAD"', "method: expected one of arc, tad, sharptime, 7dgs, stg"),
         ('[densify]\ntat_form = "x"', "densify.tat_form: expected one of bounded, power"),
         ('version = "1"', "version: expected a whole number"),
         ("version = 2", "written by a newer tgs"),
@@ -78,6 +78,28 @@ def test_a_file_chooses_the_method_s_preset_unless_a_flag_does(tmp_path):
 def test_a_wrong_file_is_named_with_the_cause(tmp_path, text, message):
     with pytest.raises(TgsError, match=f"mine.toml.*{re.escape(message)}"):
         parse(tmp_path, text)
+
+
+def test_a_paper_s_recipe_is_tad_s_unless_a_method_is_named():
+    flags = ["--data", "demo", "--config", "paper"]
+    assert train.parse(flags) == train.parse([*flags, "--method", "tad"])
+    with pytest.raises(TgsError, match="arc has no published recipe"):
+        train.parse([*flags, "--method", "arc"])
+
+
+def test_the_fast_preset_is_the_default_s_schedule():
+    default = train.parse(["--data", "demo"])
+    own, fast = (
+        train.parse(["--data", "demo", "--method", "stg", *flags])
+        for flags in ([], ["--config", "fast"])
+    )
+    for name in ("betas", "schedule", "densify", "static_rates"):
+        assert getattr(own, name) != getattr(fast, name) == getattr(default, name)
+
+
+def test_another_method_s_flag_is_refused():
+    with pytest.raises(TgsError, match=r"--seven\.\* flags do nothing without --method 7dgs"):
+        train.parse(["--data", "demo", "--seven.refinement", "False"])
 
 
 def test_flags_have_the_same_ranges():
@@ -107,9 +129,9 @@ def saved_and_loaded(options, folder):
 
 @pytest.mark.parametrize("method", get_args(Method))
 def test_saved_settings_read_back_equal(tmp_path, method):
-    flags = (
-        f"--data demo --method {method} --config paper --frames 2 9 --cache-dir é --test-cameras"
-    )
+    preset = "fast" if method == "arc" else "paper"
+    flags = f"--data demo --method {method} --config {preset} --frames 2 9 --cache-dir é"
+    flags += " --steps 9 --test-cameras"
     options = train.parse(flags.split())
     loaded = saved_and_loaded(options, tmp_path)
     repeated = train.parse(["--config", str(tmp_path / "config.toml")])

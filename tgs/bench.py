@@ -30,7 +30,7 @@ class BenchOptions:
     """A run folder, a model file, a compact file or a 3DGS .ply, in place of the workloads."""
     workloads: tuple[str, ...] = ()
     """Of tiny, cpu, cpu-dead, n3dv, n3dv-dead, all-live, 4k and long. Default: n3dv or cpu."""
-    method: Method = "tad"
+    method: Method = TrainConfig.method
     """Of the workloads' Gaussians."""
     optimizer: Literal["fused", "torch"] = "fused"
     frames: int = 300

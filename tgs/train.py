@@ -14,13 +14,15 @@ from tgs.console import say
 from tgs.data.load import detect_layout, is_demo
 from tgs.data.options import DataOptions
 from tgs.errors import TgsError
-from tgs.models.options import Method
+from tgs.models.options import SECTIONS, Method
 from tgs.ranges import Whole
 from tgs.training.config import checked, find_config, read_table, resolve
 from tgs.training.options import TrainConfig
 from tgs.training.run_folder import RunFolder
 from tgs.training.team import Team
 from tgs.viewer.options import Address, require_viser
+
+PAPER: Method = "tad"  # whose recipe `--config paper` is, if no method is given
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +34,8 @@ class TrainOptions(TrainConfig):
     out: Path | None = None
     """The run's folder. Default: runs/SCENE."""
     config: str | None = None
-    """`paper` for the method's published recipe, or a TOML file of settings."""
+    """A TOML file of settings; `paper`, the method's published recipe (TAD's if none is given); or
+    `fast`, the default method's optimizer and schedule."""
     resume: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
     """Go on from the run's checkpoint, if it has one."""
     overwrite: Annotated[bool, tyro.conf.FlagCreatePairsOff] = False
@@ -57,14 +60,18 @@ def parse(args: Sequence[str]) -> TrainOptions:
     given, _ = tyro.cli(
         _Selectors, prog="tgs train", args=args, return_unknown_args=True, add_help=False
     )
-    saved = read_table(find_config(given.config, given.method or "tad")) if given.config else {}
-    data, method = given.data or saved.get("data"), given.method or saved.get("method", "tad")
+    usual = PAPER if given.config == "paper" else TrainConfig.method
+    saved = read_table(find_config(given.config, given.method or usual)) if given.config else {}
+    data, method = given.data or saved.get("data"), given.method or saved.get("method", usual)
     if not data and not wants_help:
         raise TgsError("give a dataset with --data DIR, or try --data demo")
     chosen = DataOptions(str(data), layout=given.layout or saved.get("layout"))
     presets = resolve(TrainOptions, method, detect_layout(chosen) if data else "", given.config)
     options = cli.parse(TrainOptions, "train", args, presets)
     options = checked(TrainOptions, asdict(options), "a flag is out of range")
+    for owner, section in SECTIONS.items():
+        if owner != method and getattr(options, section) != getattr(presets, section):
+            raise TgsError(f"the --{section}.* flags do nothing without --method {owner}")
     if options.images_per_step > 1 and options.optimizer == "fused":
         raise TgsError("--images-per-step above 1 needs --optimizer torch")
     if is_demo(options):

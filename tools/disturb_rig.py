@@ -29,7 +29,7 @@ class Options:
 
     data: str = "demo:cameras=8,frames=30,size=160x120"
     """A demo of any size."""
-    method: Method = "tad"
+    method: Method = "arc"
     steps: int = 1500
     degrees: float = 0.3
     """Every training camera is turned by this much, about a random axis."""

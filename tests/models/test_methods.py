@@ -15,7 +15,8 @@ from tgs.training.options import TrainConfig
 from tgs.training.run import starting_model
 from tgs.training.trainer import Trainer
 
-METHODS = ["sharptime", "7dgs", "stg"]
+METHODS = ["tad", "sharptime", "7dgs", "stg"]  # each with a paper
+FIXED = {"tad": {"centre"}}
 DEMO = "demo:cameras=5,frames=6,size=48x36"
 
 
@@ -35,7 +36,8 @@ def train(method, folder, **changes):
 
 
 @pytest.mark.parametrize(
-    ("method", "optimizer"), [*((method, "fused") for method in METHODS), ("7dgs", "torch")]
+    ("method", "optimizer"),
+    [*((method, "fused") for method in METHODS), ("7dgs", "torch"), ("arc", "torch")],
 )
 def test_it_learns_and_resumes_exactly(cpu, tmp_path, method, optimizer):
     model, losses, resumed = train(method, tmp_path, optimizer=optimizer)
@@ -47,7 +49,7 @@ def test_it_learns_and_resumes_exactly(cpu, tmp_path, method, optimizer):
         assert weights[-35 * 64 :].view(35, 64).any(1).all()  # every output started at zero
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", ["arc", *METHODS])
 def test_it_can_be_benchmarked(cpu, method):
     report = bench(BenchOptions(workloads=("tiny",), method=method, frames=2, steps=2))
     assert report["results"]["tiny"]["live_gaussians"] == 200
@@ -57,7 +59,9 @@ def test_it_can_be_benchmarked(cpu, method):
 def test_presets_have_a_rate_for_each_field_and_for_no_other(method):
     kind, config = KINDS[method], resolve(TrainConfig, method, "")
     fields = set(kind.field_sizes(3))
-    assert set(config.rates) - {"network", "harmonics"} == fields - {"harmonics"}
+    assert set(config.rates) - {"network", "harmonics"} == fields - {"harmonics"} - FIXED.get(
+        method, set()
+    )
     assert set(read_table(PRESETS / f"{method}-paper.toml")["rates"]) == set(config.rates)
 
 

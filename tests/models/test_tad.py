@@ -78,6 +78,6 @@ def test_a_width_can_shrink_in_a_short_clip(cpu, frames):
     model.render(camera_of(), 0.4).alpha.sum().backward()
     optimizer.step()
     with torch.no_grad():
-        group.adjust(0.0, MethodOptions())
+        group["log_widths"].clamp_(*group.limits(MethodOptions())["log_widths"])
     assert start.exp().max() <= 0.5 + 1e-6
     assert (group["log_widths"] < start).any()

@@ -12,7 +12,7 @@ from tgs.models.tad import TadGaussians
 from tgs.training import scores
 from tgs.training.densify import Densifier, reset_opacity
 from tgs.training.learner import Learner
-from tgs.training.options import DensifyOptions, Recipe
+from tgs.training.options import DensifyOptions, Recipe, ScheduleOptions
 from tgs.training.schedule import CHUNK, Schedule
 
 PLAIN = DensifyOptions(tat=False, reference_side=0)
@@ -20,7 +20,7 @@ PLAIN = DensifyOptions(tat=False, reference_side=0)
 
 def learner_of(kind, gradients, size=0.001):
     """Each Gaussian's number is in its red coefficient."""
-    learner = Learner.of(checks.random_group(kind, len(gradients)))
+    learner = Learner.of(checks.random_group(kind, len(gradients)), Recipe())
     learner.group["color"][:, 0] = torch.arange(len(gradients))
     learner.group["log_scale"].fill_(torch.tensor(size).log())
     learner.seen["gradient"].copy_(2 * torch.as_tensor(gradients))
@@ -121,6 +121,16 @@ def test_schedules_scale_with_the_steps_but_keep_their_distance(steps):
         events = torch.tensor([step for step in range(0, steps + 1, CHUNK) if happens(step)])
         assert (events.diff() >= least).all()
         assert (events < steps * 17 / 30 + 1).all()
+
+
+def test_every_rate_cools_in_a_straight_line_at_the_end(cpu):
+    options = ScheduleOptions(decay=1, final_decay=10)
+    recipe = Recipe(steps=1000, schedule=options, static_rates={"position": 1.0, "color": 3.0})
+    group, schedule = checks.random_group(StaticGaussians, 1), Schedule(recipe, checks.CLIP)
+    for step, share in {0: 1, 700: 1, 850: 0.55, 1000: 0.1}.items():
+        rates = schedule.rates(group, step)
+        assert rates[group.columns["position"]] == pytest.approx(share * checks.CLIP.extent)
+        assert rates[group.columns["color"]] == pytest.approx(share * 3)
 
 
 def test_the_published_schedule():

@@ -6,6 +6,7 @@ import torch
 
 from tests.models import checks
 from tests.reference import rasterizer
+from tests.reference.arc import arc_slice
 from tests.reference.seven import seven_slice
 from tests.reference.sharptime import sharptime_slice
 from tests.reference.stg import stg_slice
@@ -31,7 +32,13 @@ from tgs.training.schedule import Schedule
 from tgs.training.start import starting_model
 from tgs.training.trainer import Trainer
 
-SLICES = {"tad": tad_slice, "sharptime": sharptime_slice, "7dgs": seven_slice, "stg": stg_slice}
+SLICES = {
+    "tad": tad_slice,
+    "sharptime": sharptime_slice,
+    "7dgs": seven_slice,
+    "stg": stg_slice,
+    "arc": arc_slice,
+}
 
 
 def refiner_of(cameras, groups=(), values=0.0):

@@ -83,7 +83,7 @@ def test_a_long_run_shares_its_background_and_resumes_exactly(tmp_path):
     model = tgs.load(whole.path)
     assert [group.name for group in model.groups] == ["static"]
     assert torch.equal(model.groups[0].rows, background.groups[0].rows)
-    assert [[group.name for group in page.load()] for page in model.pages] == [["tad"]] * 2
+    assert [[group.name for group in page.load()] for page in model.pages] == [["arc"]] * 2
     assert all(model.part(page).count <= 4000 for page in model.pages)
     assert record["gaussians"] == model.count
     assert record["masked_psnr"] > 20

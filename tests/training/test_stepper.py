@@ -50,7 +50,9 @@ def visible_groups(width_frames=60):
 
 
 def stepper_of(groups, recipe, room=True):
-    stepper = Stepper([Learner.of(group) for group in groups], Schedule(recipe, checks.CLIP))
+    stepper = Stepper(
+        [Learner.of(group, recipe) for group in groups], Schedule(recipe, checks.CLIP)
+    )
     stepper.prepare(0)
     if room:
         stepper.pipeline.make_room([10_000 * (index == OVERFLOW) for index in range(6)])
@@ -64,10 +66,12 @@ def train(stepper, frames):
     return stepper.pull()
 
 
-def test_the_fused_optimizer_equals_torchs_when_every_gaussian_is_visible(backend):
+@pytest.mark.parametrize("betas", [(0.9, 0.999), (0.0, 0.95)])
+def test_the_fused_optimizer_equals_torchs_when_every_gaussian_is_visible(backend, betas):
     frames, start = [50, 70, 60, 55, 65], visible_groups()
     fused, dense = (
-        train(stepper_of(visible_groups(), recipe_of(name)), frames) for name in ("fused", "torch")
+        train(stepper_of(visible_groups(), replace(recipe_of(name), betas=betas)), frames)
+        for name in ("fused", "torch")
     )
     for before, ours, theirs in zip(start, fused, dense, strict=True):
         assert (ours.seen["steps"] == len(frames)).all()
@@ -75,7 +79,11 @@ def test_the_fused_optimizer_equals_torchs_when_every_gaussian_is_visible(backen
             assert_same_gradient(
                 ours.group[name] - before[name], theirs.group[name] - before[name], name, 2e-3
             )
-        assert_same_gradient(ours.means, theirs.means)
+        assert_same_gradient(ours.squares, theirs.squares)
+        if betas[0]:
+            assert_same_gradient(ours.means, theirs.means)
+        else:
+            assert ours.means.numel() == 0
         assert (ours.group["position"] != before["position"]).all()
 
 

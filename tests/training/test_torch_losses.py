@@ -25,7 +25,7 @@ def scene():
 def gradient_with(number=0, **loss):
     """Of one training image."""
     recipe = Recipe(optimizer="torch", loss=LossOptions(**loss))
-    stepper = Stepper([Learner.of(scene())], Schedule(recipe, checks.CLIP))
+    stepper = Stepper([Learner.of(scene(), recipe)], Schedule(recipe, checks.CLIP))
     stepper.learn(View(CAMERA), Buffer.of(PIXELS).array, number=number)
     return stepper.optimizers[0].update.gradient.read().cpu()
 

@@ -88,7 +88,7 @@ class FixedTraining:
         schedule = Schedule(
             replace(recipe, rates={}, static_rates={}), Clip(model.frame_count, model.fps, 1.0)
         )
-        self.stepper = Stepper([Learner.of(group) for group in model.groups], schedule)
+        self.stepper = Stepper([Learner.of(group, recipe) for group in model.groups], schedule)
         self.stepper.prepare(0)
         self.run(self.views[:1])
         for view in self.views:  # find the room that the pairs need

@@ -21,6 +21,8 @@ from tgs.splatting.table import join_columns, take_rows
 
 SPLIT_SHRINK = 1.6
 
+Limits = dict[str, tuple[float, float]]
+
 
 @dataclass(frozen=True)
 class Clip:
@@ -130,7 +132,7 @@ class Gaussians:
 
     def moments(self) -> torch.Tensor:
         """[N] the second around which each is live. Rows are kept in this order."""
-        return self.rows.new_zeros(len(self))
+        return self["centre"][:, 0] if self.motion.fades else self.rows.new_zeros(len(self))
 
     def live_for(self, seconds: float) -> None:
         """Set each fade so that the Gaussian vanishes this long before and after its moment."""
@@ -167,8 +169,9 @@ class Gaussians:
         self["position"].add_(rotate(self["quat"], noise * self["log_scale"].exp()))
         self["log_scale"].sub_(math.log(SPLIT_SHRINK))
 
-    def adjust(self, progress: float, options: MethodOptions) -> None:
-        """Between steps: put rows back within their limits."""
+    def limits(self, options: MethodOptions) -> Limits:
+        """Fields that training puts back within a range, every 100 steps."""
+        return {}
 
     def rate_factor(self, name: str, progress: float) -> float:
         """Multiplies a field's rate, for those that train for only a part of the run."""

@@ -1,5 +1,6 @@
 """Every kind of Gaussian by name. A method is named after its moving kind."""
 
+from tgs.models.arc import ArcGaussians
 from tgs.models.gaussians import Gaussians
 from tgs.models.seven import SevenDGaussians
 from tgs.models.sharptime import SharpTimeGaussians
@@ -11,6 +12,7 @@ KINDS: dict[str, type[Gaussians]] = {
     kind.name: kind
     for kind in (
         StaticGaussians,
+        ArcGaussians,
         TadGaussians,
         SharpTimeGaussians,
         SevenDGaussians,

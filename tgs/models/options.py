@@ -22,6 +22,18 @@ class StartOptions:
 
 
 @dataclass(frozen=True)
+class ArcOptions:
+    """The default method."""
+
+    width_frames: Positive = 3.0
+    """The fade's first width."""
+    horizon_frames: Positive = 16.0
+    """Warped time never gets further than this from a Gaussian's centre."""
+    scale: Positive = 0.7
+    """Multiplies --start.scale for what moves. Several centres are live at once, and overlap."""
+
+
+@dataclass(frozen=True)
 class TadOptions:
     tow: Switch = True
     """Temporal offset warping: spend most of a Gaussian's motion near its centre."""
@@ -79,12 +91,15 @@ class StgOptions:
     """The fade's first width."""
 
 
-Method = Literal["tad", "sharptime", "7dgs", "stg"]
+Method = Literal["arc", "tad", "sharptime", "7dgs", "stg"]
+SECTIONS = {"arc": "arc", "tad": "tad", "sharptime": "sharptime", "7dgs": "seven", "stg": "stg"}
+"""Of `MethodOptions`, by method."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class MethodOptions:
     start: StartOptions = field(default_factory=StartOptions)
+    arc: ArcOptions = field(default_factory=ArcOptions)
     tad: TadOptions = field(default_factory=TadOptions)
     sharptime: SharpTimeOptions = field(default_factory=SharpTimeOptions)
     seven: SevenOptions = field(default_factory=SevenOptions)

@@ -7,7 +7,15 @@ import torch
 from tgs.kernels.network import HIDDEN, layout_of
 from tgs.kernels.slices.seven import SEVEN
 from tgs.kernels.slices.seven_refined import SEVEN_REFINED
-from tgs.models.gaussians import Clip, Gaussians, column, logit, spread_over, starting_fields
+from tgs.models.gaussians import (
+    Clip,
+    Gaussians,
+    Limits,
+    column,
+    logit,
+    spread_over,
+    starting_fields,
+)
 from tgs.models.options import MethodOptions
 from tgs.seeding.points import join
 from tgs.seeding.seeds import Points, Seeds
@@ -15,7 +23,7 @@ from tgs.seeding.seeds import Points, Seeds
 PUBLISHED_WIDTH = math.sqrt(0.1)  # clips
 SPLIT_MOTION, SPLIT_WIDTH = 0.05, 0.25  # of the extent, and of the clip
 CHILD_SCALE = 0.8
-LOG_SCALE_LIMIT = 9.0  # of time and direction, both ways
+LOG_SCALES = (-9.0, 9.0)  # of time and direction
 TRAINS_FROM = {"lambda_logits": 0.5, "network": 0.1}  # shares of the run
 
 
@@ -90,9 +98,8 @@ class SevenDGaussians(Gaussians):
         for name in ("log_width", "log_direction_scale", "log_scale"):
             self[name].add_(math.log(CHILD_SCALE))
 
-    def adjust(self, progress: float, options: MethodOptions) -> None:
-        for name in ("log_width", "log_direction_scale"):
-            self[name].clamp_(-LOG_SCALE_LIMIT, LOG_SCALE_LIMIT)
+    def limits(self, options: MethodOptions) -> Limits:
+        return dict.fromkeys(("log_width", "log_direction_scale"), LOG_SCALES)
 
     def rate_factor(self, name: str, progress: float) -> float:
         return float(progress >= TRAINS_FROM.get(name, 0.0))

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tgs.kernels.slices.sharptime import SHARPTIME
-from tgs.models.gaussians import Clip, Gaussians, column, spread_over, starting_fields
+from tgs.models.gaussians import Clip, Gaussians, Limits, column, spread_over, starting_fields
 from tgs.models.options import MethodOptions
 from tgs.seeding.points import join
 from tgs.seeding.seeds import Points, Seeds
@@ -16,7 +16,7 @@ from tgs.seeding.seeds import Points, Seeds
 FIRST_RADIUS = 1e-6
 BACKGROUND_CLIPS = 3.0  # the background's first width
 UNINFORMED_CLIPS = 0.2  # every Gaussian's, without velocity-aware initialization
-WIDTHS = (1e-3, 1e4)  # seconds
+LOG_WIDTHS = (math.log(1e-3), math.log(1e4))  # seconds
 PLAIN_DENSIFICATION = {
     "absolute_threshold": 0.0,
     "share_opacity": False,
@@ -70,9 +70,6 @@ class SharpTimeGaussians(Gaussians):
     def implied_settings(cls, options: MethodOptions) -> dict[str, dict[str, Any]]:
         return {} if options.sharptime.densification else {"densify": PLAIN_DENSIFICATION}
 
-    def moments(self) -> torch.Tensor:
-        return self["centre"][:, 0]
-
     def live_for(self, seconds: float) -> None:
         self["radius"].zero_()
         self["log_width"].copy_((seconds / self.fade_reach()).log())
@@ -83,8 +80,8 @@ class SharpTimeGaussians(Gaussians):
         f = modulation(life[:, 0], self.constants)
         return 1 - torch.exp(-(self["velocity"].norm(dim=1) + 1) / f)
 
-    def adjust(self, progress: float, options: MethodOptions) -> None:
-        self["log_width"].clamp_(*map(math.log, WIDTHS))
+    def limits(self, options: MethodOptions) -> Limits:
+        return {"log_width": LOG_WIDTHS}
 
 
 def modulation(life: torch.Tensor, constants: dict[str, float]) -> torch.Tensor:

@@ -6,11 +6,11 @@ import torch
 
 from tgs.kernels.motion import RGB
 from tgs.kernels.slices.stg import STG
-from tgs.models.gaussians import Clip, Gaussians, column, starting_fields
+from tgs.models.gaussians import Clip, Gaussians, Limits, column, starting_fields
 from tgs.models.options import MethodOptions
 from tgs.seeding.seeds import Points
 
-WIDTHS = (1e-4, 1e3)  # periods
+LOG_WIDTHS = (math.log(1e-4), math.log(1e3))  # periods
 
 
 class SpacetimeGaussians(Gaussians):
@@ -38,5 +38,5 @@ class SpacetimeGaussians(Gaussians):
     def width_unit(self) -> float:
         return self.constants["period"]
 
-    def adjust(self, progress: float, options: MethodOptions) -> None:
-        self["log_width"].clamp_(*map(math.log, WIDTHS))
+    def limits(self, options: MethodOptions) -> Limits:
+        return {"log_width": LOG_WIDTHS}

@@ -5,7 +5,7 @@ import math
 import torch
 
 from tgs.kernels.slices.tad import TAD, TERMS
-from tgs.models.gaussians import Clip, Gaussians, column, starting_fields
+from tgs.models.gaussians import Clip, Gaussians, Limits, column, starting_fields
 from tgs.models.options import MethodOptions, TadOptions
 from tgs.seeding.seeds import Points
 
@@ -33,9 +33,6 @@ class TadGaussians(Gaussians):
         }
         return cls.of_fields(fields, degree, constants)
 
-    def moments(self) -> torch.Tensor:
-        return self["centre"][:, 0]
-
     def live_for(self, seconds: float) -> None:
         k = self.constants
         near = min(seconds / k["period"], k["window"] / 2)
@@ -45,8 +42,8 @@ class TadGaussians(Gaussians):
     def width_unit(self) -> float:
         return self.constants["period"]
 
-    def adjust(self, progress: float, options: MethodOptions) -> None:
-        self["log_widths"].clamp_(max=math.log(options.tad.max_width))
+    def limits(self, options: MethodOptions) -> Limits:
+        return {"log_widths": (-math.inf, math.log(options.tad.max_width))}
 
 
 def warp(options: TadOptions, period_frames: float) -> dict[str, float]:

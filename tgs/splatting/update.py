@@ -3,6 +3,7 @@
 import torch
 
 from tgs.kernels import statistics
+from tgs.kernels.adam import BETAS, Betas
 from tgs.kernels.launch import Launch
 from tgs.kernels.update import PENALTIES, update_cloud
 from tgs.splatting.buffer import Buffer
@@ -15,30 +16,33 @@ class Update:
     """Given Adam's `moments`, a call takes a step at `rates`. Otherwise it adds to `gradient`.
 
     Either way it adds to the densification `statistics`, by visibility if `weighted`, and to the
-    gradient of the cloud's networks, if it has any.
+    gradient of the cloud's networks, if it has any. With β₁ = 0, the first moment needs no table.
     """
 
     def __init__(
         self,
         pipeline: Pipeline,
         cloud: Cloud,
-        moments: tuple[Table, Table] | None = None,
+        moments: tuple[Table | None, Table] | None = None,
         sums: Table | None = None,
         weighted: bool = True,
+        betas: Betas = BETAS,
     ) -> None:
         self.statistics = sums or Table.zeros(cloud.count, statistics.COLUMNS)
         self.rates = Buffer.zeros(cloud.columns)
         self.penalties = Buffer.zeros(len(PENALTIES))
-        fused = moments is not None
-        if moments is None:
+        unused = Table(Buffer.unused())
+        if moments:
+            tables = (moments[0] or unused, moments[1])
+        else:
             self.gradient = Table.zeros(cloud.count, cloud.columns)
-            moments = (self.gradient, Table(Buffer.unused()))
+            tables = (self.gradient, unused)
         self._update = Launch(
             update_cloud,
-            *(cloud.motion, cloud.degree, pipeline.channels, fused),
+            *(cloud.motion, cloud.degree, pipeline.channels, betas if moments else None),
             *pipeline.arguments_of(cloud),
             *(pipeline.sums.array, self.statistics.array, int(weighted)),
-            *(moments[0].array, moments[1].array, self.rates.array, self.penalties.array),
+            *(each.array for each in (*tables, self.rates, self.penalties)),
         )
         arrays = (
             cloud.parameters,

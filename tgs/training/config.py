@@ -1,7 +1,7 @@
 """Settings from presets and TOML files.
 
 Later sources win: the defaults, `default`, the method's preset, the layout's, the one for both
-(`METHOD-LAYOUT`), then `--config` and the flags.
+(`METHOD-LAYOUT`), then `--config` and the flags. A preset that `extends` another comes after it.
 """
 
 import difflib
@@ -52,7 +52,7 @@ def resolve(kind: type[Config], method: str, layout: str, config: str | None = N
     table = asdict(kind(data="", method=method))  # type: ignore[arg-type]
     for name in ("default", method, layout, f"{method}-{layout}"):
         if (preset := PRESETS / f"{name}.toml").is_file():
-            _merge(table, read_table(preset))
+            _merge_preset(table, preset)
     if config is not None:
         path = find_config(config, method)
         changes = read_table(path)
@@ -60,6 +60,13 @@ def resolve(kind: type[Config], method: str, layout: str, config: str | None = N
         _check_keys(changes, table, path)
         _merge(table, changes)
     return checked(kind, table | {"method": method}, config or "the presets")
+
+
+def _merge_preset(table: Table, path: Path) -> None:
+    changes = read_table(path)
+    if base := changes.pop("extends", None):
+        _merge_preset(table, PRESETS / f"{base}.toml")
+    _merge(table, changes)
 
 
 def checked(kind: type[Config], table: Table, source: str) -> Config:
@@ -76,11 +83,12 @@ def checked(kind: type[Config], table: Table, source: str) -> Config:
 
 
 def find_config(config: str, method: str) -> Path:
-    names = sorted(path.stem.removeprefix(f"{method}-") for path in PRESETS.glob(f"{method}-*"))
-    path = PRESETS / f"{method}-{config}.toml" if config in names else Path(config)
-    if not path.is_file():
-        raise TgsError(f"--config {config} is neither a file nor a preset ({', '.join(names)})")
-    return path
+    presets = {"fast": PRESETS / "fast.toml", "paper": PRESETS / f"{method}-paper.toml"}
+    if (path := presets.get(config, Path(config))).is_file():
+        return path
+    if config in presets:
+        raise TgsError(f"--method {method} has no published recipe; leave out --config {config}")
+    raise TgsError(f"--config {config} is neither a file nor a preset ({', '.join(presets)})")
 
 
 def read_table(path: Path) -> Table:

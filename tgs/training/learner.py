@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from tgs.kernels import network, statistics
-from tgs.kernels.adam import BETAS, EPSILON
+from tgs.kernels.adam import EPSILON
 from tgs.kernels.launch import Launch
 from tgs.models.gaussians import Gaussians
 from tgs.splatting.buffer import Buffer
@@ -14,6 +14,7 @@ from tgs.splatting.networks import Networks
 from tgs.splatting.pipeline import Pipeline
 from tgs.splatting.table import Table, laid_out, stored, take_rows
 from tgs.splatting.update import Update, named_statistics
+from tgs.training.options import Recipe
 
 
 @dataclass(eq=False)
@@ -22,16 +23,18 @@ class Learner:
 
     group: Gaussians
     means: torch.Tensor
-    """Adam's first moment."""
+    """Adam's first moment. It has no columns if the optimizer keeps none."""
     squares: torch.Tensor
     statistics: torch.Tensor
     network_moments: torch.Tensor | None = None
     """Adam's state for the group's `weights`, once they have been trained."""
 
     @staticmethod
-    def of(group: Gaussians) -> "Learner":
+    def of(group: Gaussians, recipe: Recipe) -> "Learner":
+        has_means = recipe.betas[0] > 0 or recipe.optimizer == "torch"
+        means = torch.zeros_like(group.rows if has_means else group.rows[:, :0])
         sums = laid_out(torch.zeros(len(group), statistics.COLUMNS))
-        return Learner(group, torch.zeros_like(group.rows), torch.zeros_like(group.rows), sums)
+        return Learner(group, means, torch.zeros_like(group.rows), sums)
 
     @property
     def seen(self) -> dict[str, torch.Tensor]:
@@ -53,10 +56,12 @@ class Learner:
 class FusedAdam:
     """Adam inside the backward kernel, on the Gaussians that reached a pixel."""
 
-    def __init__(self, learner: Learner, cloud: Cloud, pipeline: Pipeline, vad: bool) -> None:
+    def __init__(self, learner: Learner, cloud: Cloud, pipeline: Pipeline, recipe: Recipe) -> None:
         self.learner, self.cloud = learner, cloud
-        self._moments = Table.of(learner.means), Table.of(learner.squares)
-        self.update = Update(pipeline, cloud, self._moments, Table.of(learner.statistics), vad)
+        self._means = Table.of(learner.means) if recipe.betas[0] else None
+        self._squares = Table.of(learner.squares)
+        moments, sums = (self._means, self._squares), Table.of(learner.statistics)
+        self.update = Update(pipeline, cloud, moments, sums, recipe.densify.vad, recipe.betas)
 
     def set_rates(self, rates: torch.Tensor) -> None:
         self.update.rates.write(rates)
@@ -67,7 +72,9 @@ class FusedAdam:
     def pull(self) -> None:
         """Bring the learner up to date. On CUDA and the CPU it always is."""
         self.learner.group.rows = self.cloud.parameters.read()
-        self.learner.means, self.learner.squares = (table.read() for table in self._moments)
+        self.learner.squares = self._squares.read()
+        if self._means:
+            self.learner.means = self._means.read()
         self.learner.statistics = self.update.statistics.read()
 
 
@@ -77,11 +84,13 @@ class TorchAdam:
     It steps a table of zeros at a rate of 1, because the real rates differ from column to column.
     """
 
-    def __init__(self, learner: Learner, cloud: Cloud, pipeline: Pipeline, vad: bool) -> None:
+    def __init__(self, learner: Learner, cloud: Cloud, pipeline: Pipeline, recipe: Recipe) -> None:
         self.learner, self.cloud = learner, cloud
-        self.update = Update(pipeline, cloud, None, Table.of(learner.statistics), vad)
+        self.update = Update(
+            pipeline, cloud, None, Table.of(learner.statistics), recipe.densify.vad
+        )
         self._change = torch.zeros_like(stored(learner.group.rows))
-        self._adam = torch.optim.Adam([self._change], 1.0, BETAS, EPSILON, fused=True)
+        self._adam = torch.optim.Adam([self._change], 1.0, recipe.betas, EPSILON, fused=True)
         self._count = self._change.new_zeros(())
         moments = {"exp_avg": stored(learner.means), "exp_avg_sq": stored(learner.squares)}
         self._adam.state[self._change] = {"step": self._count, **moments}

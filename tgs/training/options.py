@@ -14,6 +14,8 @@ from tgs.models.options import Method, MethodOptions
 from tgs.ranges import Amount, Backend, Count, Positive, Probability, Share, Switch, Whole
 from tgs.seeding.options import SeedOptions
 
+Decay = Annotated[float, Meta(ge=0, lt=1)]
+
 
 @dataclass(frozen=True)
 class DensifyOptions:
@@ -78,7 +80,7 @@ class ScheduleOptions:
     decay: Positive = 100.0
     """The rates of positions and motion fall by this factor over the run."""
     final_decay: Positive = 1.0
-    """All other rates fall by this factor, after densification stops."""
+    """All rates also fall by this factor, in a straight line, over the last 30% of the run."""
     band_every: Whole = 1_000
     """Steps before each further band of harmonics joins in."""
     half_size_until: Whole = 0
@@ -120,13 +122,16 @@ class SceneOptions:
 class Recipe(MethodOptions):
     """All that decides how a capture is trained."""
 
-    method: Method = "tad"
+    method: Method = "arc"
+    """arc combines what measures best. The others are each one paper's."""
     steps: Count = 30_000
     max_gaussians: Annotated[int, Meta(ge=100, le=MAX_GAUSSIANS)] = 2_000_000
     """A hard budget. On a machine or a CUDA card with less than 8 GB, the default is lower."""
     seed: Whole = 0
     optimizer: Literal["fused", "torch"] = "fused"
     """Adam inside the backward kernel on the visible Gaussians, or torch's on all of them."""
+    betas: tuple[Decay, Decay] = (0.9, 0.999)
+    """Adam's. With the first at 0, the fused optimizer stores one moment instead of two."""
     images_per_step: Count = 1
     """More than one needs `--optimizer torch`."""
     densify: DensifyOptions = field(default_factory=DensifyOptions)

@@ -12,6 +12,7 @@ NOMINAL_STEPS = 30_000
 CHUNK = 50  # steps between changes of the rates, and between waits for the device
 MIN_DENSIFY_GAP, MIN_RESET_GAP = 100, 1_500
 MIN_SHRUNK_SIDE = 64
+COOLDOWN = 0.3  # of the run
 
 
 @dataclass(frozen=True)
@@ -33,21 +34,24 @@ class Schedule:
         """[P] Adam's rate for each column. Fields with none are not trained."""
         recipe, progress = self.recipe, self.progress(step)
         base = recipe.rates if group.motion.fades else recipe.static_rates
-        settled = min(recipe.densify.stop / NOMINAL_STEPS, 0.9)
-        other = recipe.schedule.final_decay ** -max((progress - settled) / (1 - settled), 0)
         spatial = self.clip.extent * recipe.schedule.decay**-progress
         rates = []
         for name, size in group.field_sizes(group.degree).items():
-            factor = spatial if name in group.spatial else other
-            factor *= group.rate_factor(name, progress)
+            factor = spatial if name in group.spatial else 1.0
+            factor *= group.rate_factor(name, progress) * self.cooling(progress)
             rates += [base.get(name, 0.0) * factor] * size
         return torch.tensor(rates)
+
+    def cooling(self, progress: float) -> float:
+        """Falling rates let the noise of single images average out."""
+        left = min((1 - progress) / COOLDOWN, 1.0)
+        return left + (1 - left) / self.recipe.schedule.final_decay
 
     def network_rate(self, group: Gaussians, step: int) -> float:
         """Of the weights that refine a group. It falls as the rate of positions does."""
         progress = self.progress(step)
         factor = self.recipe.schedule.decay**-progress * group.rate_factor("network", progress)
-        return self.recipe.rates.get("network", 0.0) * factor
+        return self.recipe.rates.get("network", 0.0) * factor * self.cooling(progress)
 
     def penalties(self, step: int, count: int) -> torch.Tensor:
         """The weights of opacity, the smallest scale and brevity, for each of `count` Gaussians."""

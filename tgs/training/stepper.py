@@ -113,7 +113,7 @@ class Stepper:
             self.rig.bind()
         optimizer = OPTIMIZERS[self._recipe.optimizer]
         self.optimizers = [
-            optimizer(learner, cloud, self.pipeline, self._recipe.densify.vad)
+            optimizer(learner, cloud, self.pipeline, self._recipe)
             for learner, cloud in zip(self.learners, clouds, strict=True)
         ]
         self._network_optimizers = [

@@ -63,7 +63,7 @@ class Trainer:
         self.schedule = Schedule(recipe, clip_of(capture, model.extent))
         self.densifier = Densifier(recipe.densify, self.schedule.clip, recipe.max_gaussians)
         if learners is None:
-            learners = [Learner.of(group) for group in model.groups]
+            learners = [Learner.of(group, recipe) for group in model.groups]
             self.densifier.prune(learners)
         model.groups = []
         learners = [learner for learner in learners if len(learner.group)]
@@ -138,21 +138,27 @@ class Trainer:
         schedule, step = self.schedule, self.step
         if self.stepper.rig:
             self.stepper.rig.hold_in_place()
-        if step % (2 * CHUNK) and not (
-            schedule.densifies(step) or schedule.replaces(step) or schedule.resets_opacity(step)
-        ):
+        changes = schedule.densifies(step), schedule.replaces(step), schedule.resets_opacity(step)
+        if step % (2 * CHUNK) and not any(changes):
             return
         self.stepper.loss.detrend_exposure(self._trends)
-        generator = torch.Generator(torch_device()).manual_seed(hash((self.recipe.seed, step)))
-        with self.stepper.editing() as learners:
-            if schedule.densifies(step):
-                self.densifier.densify(learners, self._image_side(step - 1), generator)
-            elif schedule.replaces(step):
-                self.densifier.replace(learners, generator)
-            for learner in learners:
-                if schedule.resets_opacity(step):
-                    reset_opacity(learner)
-                learner.group.adjust(schedule.progress(step), self.recipe)
+        # On Vulkan and Metal, editing takes every table to the host and back.
+        if any(changes) or any(each.group.limits(self.recipe) for each in self.stepper.learners):
+            with self.stepper.editing() as learners:
+                self._edit(learners, *changes)
+
+    def _edit(self, learners: list[Learner], densifies: bool, replaces: bool, resets: bool) -> None:
+        seed = hash((self.recipe.seed, self.step))
+        generator = torch.Generator(torch_device()).manual_seed(seed)
+        if densifies:
+            self.densifier.densify(learners, self._image_side(self.step - 1), generator)
+        elif replaces:
+            self.densifier.replace(learners, generator)
+        for learner in learners:
+            if resets:
+                reset_opacity(learner)
+            for name, (low, high) in learner.group.limits(self.recipe).items():
+                learner.group[name].clamp_(low, high)
 
     def _image_side(self, step: int) -> float:
         cameras = [track.cameras[0] for track in self._capture.train]

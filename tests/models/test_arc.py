@@ -1,0 +1,53 @@
+import pytest
+import torch
+
+from tests.models import checks
+from tests.reference.arc import arc_slice
+from tests.reference.tad import static_slice
+from tests.scenes import camera_of
+from tgs.models.arc import ArcGaussians
+from tgs.models.options import ArcOptions, MethodOptions
+from tgs.models.static import StaticGaussians
+from tgs.training.config import resolve
+from tgs.training.options import TrainConfig
+
+OPTIONS = MethodOptions(arc=ArcOptions(width_frames=20, scale=1))
+
+
+def flat_topped(count=150, options=OPTIONS, stretch=20):
+    group = checks.random_group(ArcGaussians, count, options=options)
+    group["radius"].mul_(stretch)
+    return group
+
+
+def test_matches_the_reference(backend):
+    groups = [checks.random_group(StaticGaussians, 20), flat_topped()]
+    checks.check_against_reference(groups, [static_slice, arc_slice], 51.5)
+
+
+def test_culling_keeps_exactly_the_live_gaussians(backend):
+    checks.check_culling(flat_topped(2000, MethodOptions(), 5), arc_slice, 50)
+
+
+def test_snapshot_draws_the_same_image(cpu):
+    checks.check_snapshot(flat_topped(), 33.3)
+
+
+def test_a_seed_starts_at_its_own_velocity(cpu):
+    checks.check_first_velocity(ArcGaussians, arc_slice, OPTIONS)
+
+
+def test_a_long_life_is_fully_visible_and_ends_at_rest(cpu):
+    points = checks.random_points(20)
+    group = ArcGaussians.seeded(points, checks.CLIP, OPTIONS)
+    group["radius"].fill_(1e4)
+    late = checks.model_of(group).snapshot(20_000, camera_of())
+    seconds = OPTIONS.arc.horizon_frames / checks.CLIP.fps
+    rest = torch.from_numpy(points.positions + points.velocities * seconds)
+    assert torch.allclose(late.means, rest, atol=1e-4)
+    assert late.opacities.flatten().tolist() == pytest.approx([OPTIONS.start.opacity] * 20)
+
+
+def test_the_preset_trains_every_field_but_the_centre():
+    rates = resolve(TrainConfig, "arc", "").rates
+    assert set(rates) == set(ArcGaussians.field_sizes(3)) - {"centre"}
