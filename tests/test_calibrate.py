@@ -7,6 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from tests.data import rigs
 from tgs import calibrate
+from tgs.data.calibration import poses
 from tgs.data.calibration.sound import RATE, sound_offsets
 
 
@@ -38,6 +39,24 @@ def test_bare_videos_become_a_dataset(tmp_path, capsys):
     with pytest.raises(SystemExit):
         calibrate.main(["--videos", str(scene)])
     assert "--overwrite" in capsys.readouterr().err
+
+
+def test_a_camera_that_the_mapper_misplaces_is_left_out(tmp_path, capsys, monkeypatch):
+    pycolmap = poses.import_pycolmap("This test")
+    mapper = pycolmap.incremental_mapping
+
+    def astray(*args):
+        models = mapper(*args)
+        frame = models[0].find_image_with_name("cam02.png").frame
+        turn = pycolmap.Rigid3d(pycolmap.Rotation3d([0.1, 0, 0]), np.zeros(3))
+        frame.rig_from_world = turn * frame.rig_from_world
+        return models
+
+    monkeypatch.setattr(pycolmap, "incremental_mapping", astray)
+    rigs.write_videos(tmp_path / "scene", rigs.rig(4, (320, 240)), frames=1, textured=True)
+    calibrate.main(["--videos", str(tmp_path / "scene")])
+    assert "leave out: cam02\n" in capsys.readouterr().out
+    assert list(rigs.tracks(rigs.load(tmp_path / "scene"))) == ["cam00", "cam01", "cam03"]
 
 
 def test_a_flat_scene_gets_a_warning(tmp_path, capsys):

@@ -10,6 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from tests.data import rigs
 from tgs import check
+from tgs.data.demo.tracer import Tracer
 from tgs.errors import TgsError
 
 CAMS = rigs.rig(4, (192, 144), "$cam_[{}]^$")
@@ -38,6 +39,13 @@ def test_the_report_measures_each_camera_and_decodes_nothing(tmp_path, capsys):
     assert max(first, second, test) < 0.3 and rough == pytest.approx(2, abs=0.4)
     assert Image.open(tmp_path / "rig.png").width > 500
     assert not list(tmp_path.glob("cache/*/*.frames"))
+
+
+def test_the_demo_is_checked_from_one_image_a_camera(cpu, tmp_path, capsys, monkeypatch):
+    times, picture = [], Tracer.picture
+    monkeypatch.setattr(Tracer, "picture", lambda *args: times.append(args[2]) or picture(*args))
+    check.main(["--data", "demo:cameras=3,size=64x48", "--picture", str(tmp_path / "rig.png")])
+    assert "frames   90 (0 to 90)" in capsys.readouterr().out and set(times) == {0}
 
 
 def test_a_fault_fails_the_check(tmp_path, capsys):

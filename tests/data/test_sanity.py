@@ -1,5 +1,6 @@
 """What loading notices about a calibration that parses, but is wrong."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +9,8 @@ from scipy.spatial.transform import Rotation
 
 from tests.data import rigs
 from tests.data.rigs import load
+from tgs.data.agreement import Pair, disagreeing
+from tgs.data.calibration.poses import misplaced
 from tgs.errors import TgsError
 
 CAMS = rigs.rig(5, (192, 144))
@@ -42,6 +45,38 @@ def test_a_true_calibration_raises_no_doubt(claim):
 def test_the_one_camera_that_disagrees_is_named(claim):
     said = claim([*CAMS[:2], turned(CAMS[2], (4, 0, 0)), *CAMS[3:]])
     assert "disagrees with their neighbours': cam02. " in said
+
+
+def test_two_wrong_cameras_do_not_taint_their_neighbours(claim):
+    said = claim(
+        [CAMS[0], turned(CAMS[1], (4, 0, 0)), CAMS[2], turned(CAMS[3], (-5, 0, 0)), CAMS[4]]
+    )
+    assert "disagrees with their neighbours': cam01, cam03. " in said
+
+
+def pairs_of(text):
+    """`ab40` is a pair of a and b with 40 matches. With `ab40!`, their rays miss by 8 degrees."""
+    poses = [np.eye(4), np.eye(4) + np.eye(4, k=3)]
+    return [
+        Pair((a, b), poses, np.repeat([[[0.5, 0, 2]], [[-0.5, 0.3 * bool(bad), 2]]], int(count), 1))
+        for a, b, count, bad in re.findall(r"(\w)(\w)(\d+)(!?)", text)
+    ]
+
+
+def test_a_camera_that_a_repeating_pattern_misplaced_is_named_though_some_agree_with_it():
+    pairs = pairs_of("ab40 bc40 cd40 da40 xa35! xb30! xc28 xd20")
+    assert disagreeing(pairs, "abcdx") == misplaced(pairs) == ["x"]
+
+
+@pytest.mark.parametrize("false", ["xa22! xb20!", "xa35!", "ac40 bd40 xa35! xb30!"])
+def test_a_repeating_pattern_does_not_condemn_a_well_placed_camera(false):
+    """Its false pairs are weak, or alone, or of little weight to the other camera."""
+    assert disagreeing(pairs_of(f"ab40 bc40 cd40 da40 xc19 xd18 {false}"), "abcdx") == []
+
+
+def test_calibrating_drops_misplaced_cameras_and_not_the_one_between_them():
+    pairs = pairs_of("ax90! ay80! ab70 bc70 ca60 xb50! xc50! yb40! yc40!")
+    assert sorted(misplaced(pairs)) == ["x", "y"]
 
 
 def test_a_camera_that_looks_away_is_named(claim):

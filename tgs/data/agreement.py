@@ -2,10 +2,16 @@
 
 Features are matched between neighbouring cameras, and those that fit one epipolar geometry are
 kept, all without the calibration. The calibration's rays through each match should then meet.
+
+Where a pattern repeats, as a dome's panels do, two well-placed cameras can fit a false geometry,
+and a misplaced one can agree with its new neighbours. True pairs have more matches than false ones,
+so a camera is judged by its strongest.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -17,8 +23,12 @@ from tgs.data.parallel import map_parallel
 
 TOLERANCE = np.radians(1.0)
 """Rays that miss each other by more belong to a wrong calibration, not just a rough one."""
-_MIN_MATCHES, _MAX_MATCHES = 17, 50
-"""Only the most distinctive are tried, so that chance makes fewer than the minimum fit."""
+WITNESSES = 3
+"""How many of a camera's pairs judge it."""
+_MIN_MATCHES, _MIN_SHARE = 17, 0.25
+"""Chance makes fewer matches fit, or a smaller share of them."""
+_STRONG_MATCHES = 26
+"""A repeating pattern rarely makes as many fit."""
 _MOVING_PAIRS = 6
 _OPENGL = np.diag([1.0, -1, -1, 1])
 
@@ -41,20 +51,30 @@ class Effort:
     neighbours: int
 
 
-QUICK, THOROUGH = Effort(480, 600, 3), Effort(1024, 2000, 6)
+QUICK, THOROUGH = Effort(480, 600, 3), Effort(800, 1500, 32)
 
 
 @dataclass(frozen=True, eq=False)
 class Pair:
     names: tuple[str, str]
-    cameras: tuple[Camera, Camera]
+    poses: Sequence[np.ndarray]
+    """Each camera's camera-to-world matrix."""
     rays: np.ndarray
-    """[2, n, 3] unit directions of the matches, in each camera's own axes."""
+    """[2, n, 3] directions of the matches, in each camera's own axes."""
+
+    @property
+    def matches(self) -> int:
+        return self.rays.shape[1]
+
+    @cached_property
+    def agrees(self) -> bool:
+        return self.miss() <= TOLERANCE
 
     def miss(self, reading: Reading = np.asarray) -> float:
         """The median angle by which matched rays fail to meet in front of both cameras."""
-        poses = [reading(camera.camera_to_world) for camera in self.cameras]
+        poses = [reading(pose) for pose in self.poses]
         first, second = (rays @ pose[:3, :3].T for rays, pose in zip(self.rays, poses, strict=True))
+        first, second = (rays / np.linalg.norm(rays, axis=1)[:, None] for rays in (first, second))
         baseline = poses[1][:3, 3] - poses[0][:3, 3]
         baseline /= max(np.linalg.norm(baseline), 1e-12)
         # Rays meet if they share a half-plane about the baseline, and the second leans back more.
@@ -90,32 +110,47 @@ def match_neighbours(tracks: Sequence[Track], effort: Effort) -> list[Pair]:
         return [pair for pair in pairs if pair]
 
     pairs = matched(links)
-    if 2 * _agreeing(pairs) <= len(pairs):
+    if 2 * sum(pair.agrees for pair in pairs) <= len(pairs):
         # Misread poses scramble the positions, but keep the angles between cameras.
         pairs += matched(_nearest(poses[:, :3, :3].reshape(-1, 9), effort.neighbours) - links)
     return pairs
 
 
-def disagreeing(pairs: Sequence[Pair], names: Sequence[str]) -> list[str]:
-    """The cameras that agree with none of their neighbours. One pair cannot tell which of its
-    cameras is wrong, so it takes two, unless the rig has no more."""
-    misses: dict[str, list[float]] = {name: [] for name in names}
-    for pair in pairs:
+def strongest_first(pairs: Sequence[Pair]) -> defaultdict[str, list[Pair]]:
+    """Each camera's pairs, by falling count of matches."""
+    ranked = defaultdict(list)
+    for pair in sorted(pairs, key=lambda pair: -pair.matches):
         for name in set(pair.names):
-            misses[name].append(pair.miss())
-    needed = 1 if len(names) == 2 else 2
-    return [name for name, own in misses.items() if len(own) >= needed and min(own) > TOLERANCE]
+            ranked[name].append(pair)
+    return ranked
+
+
+def disagreeing(pairs: Sequence[Pair], names: Sequence[str]) -> list[str]:
+    """The cameras that all their witnesses contradict, or two that are hard to doubt: strong pairs
+    that are the other camera's witnesses too. One pair cannot tell which of its two is wrong."""
+    ranked = strongest_first(pairs)
+    against = {name: [p for p in ranked[name][:WITNESSES] if not p.agrees] for name in names}
+    needed = 1 if len(names) == 2 else WITNESSES
+    outvoted = {name for name in names if len(against[name]) >= needed}
+
+    def is_telling(pair: Pair) -> bool:
+        is_mutual = all(pair in against[name] and name not in outvoted for name in pair.names)
+        return is_mutual and pair.matches >= _STRONG_MATCHES
+
+    return [name for name in names if name in outvoted or sum(map(is_telling, against[name])) >= 2]
 
 
 def wrong_convention(pairs: Sequence[Pair]) -> str | None:
     """How the poses are misread, if most pairs disagree and would agree once that is undone."""
-    counts = {fault: _agreeing(pairs, reading) for fault, reading in _MISREADINGS.items()}
+    bar = max(len(pairs) / 2, 4 * sum(pair.agrees for pair in pairs))
+    if bar >= len(pairs):
+        return None
+    counts = {
+        fault: sum(pair.miss(reading) <= TOLERANCE for pair in pairs)
+        for fault, reading in _MISREADINGS.items()
+    }
     best = max(counts, key=counts.__getitem__)
-    return best if counts[best] > max(len(pairs) / 2, 4 * _agreeing(pairs)) else None
-
-
-def _agreeing(pairs: Sequence[Pair], reading: Reading = np.asarray) -> int:
-    return sum(pair.miss(reading) <= TOLERANCE for pair in pairs)
+    return best if counts[best] > bar else None
 
 
 def _nearest(points: np.ndarray, count: int) -> set[tuple[int, int]]:
@@ -139,27 +174,38 @@ def _features(track: Track, index: int, effort: Effort) -> _Features:
     sift = cv2.SIFT.create(effort.features, contrastThreshold=0.005, enable_precise_upscale=True)
     points, descriptors = sift.detectAndCompute(grey, mask)
     pixels = np.array([point.pt for point in points]).reshape(-1, 2) + 0.5
-    return _Features(track.name, camera.resized(*size), pixels, descriptors)
+    # Square roots of shares (RootSIFT) have length 1, and tell features apart better.
+    roots = np.sqrt(descriptors / descriptors.sum(1)[:, None].clip(1)) if points else np.empty(0)
+    return _Features(track.name, camera.resized(*size), pixels, roots)
 
 
 def _match(first: _Features, second: _Features) -> Pair | None:
     if min(len(first.pixels), len(second.pixels)) < _MIN_MATCHES:
         return None
-    nearest = cv2.BFMatcher().knnMatch(first.descriptors, second.descriptors, k=2)
-    ranked = sorted(
-        (a.distance / b.distance, a.queryIdx, a.trainIdx)
-        for a, b in nearest
-        if a.distance < 0.8 * b.distance
-    )
-    distinct = {theirs: ours for _, ours, theirs in ranked[:_MAX_MATCHES]}
-    if len(distinct) < _MIN_MATCHES:
+    ours, theirs = _distinctive_matches(first.descriptors, second.descriptors)
+    if len(ours) < _MIN_MATCHES:
         return None
-    pixels = np.array([first.pixels[list(distinct.values())], second.pixels[list(distinct)]])
-    matrix, fits = cv2.findFundamentalMat(pixels[0], pixels[1], cv2.FM_RANSAC, 1.0, 0.99, 2000)
-    if matrix is None or fits.sum() < _MIN_MATCHES:
+    pixels = np.array([first.pixels[ours], second.pixels[theirs]])
+    try:
+        matrix, fits = cv2.findFundamentalMat(pixels[0], pixels[1], cv2.USAC_PROSAC, 1, 0.99, 2000)
+    except cv2.error:  # It asserts on some matches that fit no geometry.
+        return None
+    if matrix is None or fits.sum() < max(_MIN_MATCHES, _MIN_SHARE * len(ours)):
         return None
     cameras = first.camera, second.camera
     homogeneous = np.dstack([pixels, np.ones(pixels.shape[:2])])[:, fits.ravel() > 0]
     rays = homogeneous @ np.linalg.inv([camera.intrinsics.T for camera in cameras])
-    rays /= np.linalg.norm(rays, axis=2, keepdims=True)
-    return Pair((first.name, second.name), cameras, rays)
+    return Pair((first.name, second.name), [camera.camera_to_world for camera in cameras], rays)
+
+
+def _distinctive_matches(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of unit vectors that are each other's nearest by a clear lead, the clearest first."""
+    cosines = first @ second.T
+    rows, nearest = np.arange(len(first)), cosines.argmax(1)
+    best = cosines[rows, nearest]
+    is_mutual = best == cosines.max(0)[nearest]
+    cosines[rows, nearest] = -1
+    ratios = (1 - best) / np.maximum(1 - cosines.max(1), 1e-6)  # of squared distances
+    kept = np.flatnonzero(is_mutual & (ratios < 0.8**2))
+    kept = kept[np.argsort(ratios[kept])]
+    return kept, nearest[kept]

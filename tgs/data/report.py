@@ -4,20 +4,23 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from statistics import median_low
 
 import numpy as np
 
 from tgs.console import say
-from tgs.data.agreement import THOROUGH, Pair, disagreeing, match_neighbours
-from tgs.data.cache import GB, FrameCache, byte_count, decoding_memory
+from tgs.data.agreement import THOROUGH, Pair, disagreeing, match_neighbours, strongest_first
+from tgs.data.cache import FrameCache, byte_count, decoding_memory
 from tgs.data.capture import Capture
-from tgs.data.load import is_demo, load_capture
-from tgs.data.memory import BYTES_A_GAUSSIAN, free_memory, shortage, training_memory
+from tgs.data.load import is_demo
+from tgs.data.memory import BYTES_A_GAUSSIAN, GB, free_memory, shortage, training_memory
 from tgs.data.options import DataOptions
 from tgs.data.plan import Plan, make_plan
 from tgs.data.rig_picture import draw_rig
 from tgs.data.sanity import find_faults
 from tgs.data.shot import Shot
+
+_PAIRS_SHOWN = 4
 
 
 def report(options: DataOptions, picture: Path | None) -> list[str]:
@@ -25,14 +28,16 @@ def report(options: DataOptions, picture: Path | None) -> list[str]:
     costs: list[str] = []
     faults: list[str] = []
     if is_demo(options):
-        capture = load_capture(options)
+        from tgs.data.demo import load_demo  # It needs torch and Taichi.
+
+        capture = load_demo(options, lazy=True)
     else:
         plan = make_plan(options)
         for note in plan.notes:
             say(note)
         capture = plan.capture({name: _uncached(shot) for name, shot in plan.shots.items()})
         costs, faults = _costs(plan, options)
-    tracks = capture.train + capture.val + capture.test
+    tracks = capture.tracks
     memory = training_memory((track.cameras[0].width, track.cameras[0].height) for track in tracks)
     faults += filter(None, [shortage(memory)])
     print(*_summary(capture), *costs, _memory_line(memory), sep="\n")
@@ -75,15 +80,15 @@ def _memory_line(needed: int) -> str:
 
 
 def _camera_table(capture: Capture, pairs: Sequence[Pair]) -> Iterator[str]:
-    parts = {"train": capture.train, "val": capture.val, "test": capture.test}
-    width = max(6, *(len(track.name) for tracks in parts.values() for track in tracks))
+    ranked = strongest_first(pairs)
+    width = max(6, *(len(track.name) for track in capture.tracks))
     yield f"{'camera':<{width}}  use    size         images  matches  error against neighbours"
-    for part, tracks in parts.items():
+    for part, tracks in capture.parts.items():
         for track in tracks:
-            camera, own = track.cameras[0], [pair for pair in pairs if track.name in pair.names]
-            # The lower median, so that one bad neighbour does not taint a good camera.
-            misses = sorted(pair.miss() * camera.fx for pair in own)
-            error = f"{misses[(len(own) - 1) // 2]:.2f} px" if own else "too few matches to tell"
-            size, matches = f"{camera.width}x{camera.height}", sum(p.rays.shape[1] for p in own)
+            camera, own = track.cameras[0], ranked[track.name][:_PAIRS_SHOWN]
+            # The lower median, so that a bad neighbour does not taint a good camera.
+            misses = [pair.miss() * camera.fx for pair in own]
+            error = f"{median_low(misses):.2f} px" if own else "too few matches to tell"
+            size, matches = f"{camera.width}x{camera.height}", sum(pair.matches for pair in own)
             cells = f"{part:<5}  {size:<11}  {len(track):>6}  {matches:>7}  {error}"
             yield f"{track.name:<{width}}  {cells}"

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from tgs.console import track
+from tgs.data.agreement import WITNESSES, Pair, strongest_first
 from tgs.data.extras import import_pycolmap
 
 _CAMERA_MODELS = {"normal": "SIMPLE_RADIAL", "wide": "OPENCV", "fisheye": "OPENCV_FISHEYE"}
@@ -22,7 +23,7 @@ _FEW_CAMERAS = 6
 
 def reconstruct(moments: Sequence[Path], lens: str, same_lens: bool) -> Any:
     """The largest COLMAP model, or None. Each of `moments` is a scratch folder with an image for
-    each camera, under the same names."""
+    each camera, under the same names. A camera that its own matches contradict has no pose."""
     pycolmap = import_pycolmap("Calibrating")
     pycolmap.set_random_seed(0)
     reader = pycolmap.ImageReaderOptions(
@@ -43,7 +44,26 @@ def reconstruct(moments: Sequence[Path], lens: str, same_lens: bool) -> Any:
     output = moments[0].with_name("models")
     output.mkdir()
     models = pycolmap.incremental_mapping(databases[0], moments[0], output, mapping)
-    return max(models.values(), key=lambda model: model.num_reg_images(), default=None)
+    model = max(models.values(), key=lambda model: model.num_reg_images(), default=None)
+    if model:
+        with pycolmap.Database.open(databases[0]) as pooled:
+            pairs = _pairs(model, pooled)
+        for name in misplaced(pairs):
+            model.deregister_frame(model.find_image_with_name(name).frame_id)
+    return model
+
+
+def misplaced(pairs: Sequence[Pair]) -> list[str]:
+    """The cameras that two of their strongest pairs contradict. COLMAP keeps whatever matches fit a
+    pose, so one that a repeating pattern has led astray shows only in those that it set aside."""
+    votes = {
+        name: sum(not pair.agrees for pair in own[:WITNESSES])
+        for name, own in strongest_first(pairs).items()
+    }
+    if max(votes.values(), default=0) < 2:
+        return []
+    worst = max(votes, key=votes.__getitem__)  # Its neighbours may be blameless.
+    return [worst, *misplaced([pair for pair in pairs if worst not in pair.names])]
 
 
 def is_flat(model: Any) -> bool:
@@ -54,6 +74,24 @@ def is_flat(model: Any) -> bool:
     inner = points[radii <= np.quantile(radii, 0.98)]
     spreads = np.linalg.svd(inner - inner.mean(0), compute_uv=False)
     return bool(spreads[-1] < 0.02 * spreads[0])
+
+
+def _pairs(model: Any, database: Any) -> list[Pair]:
+    """The placed cameras' matches that fit some geometry, whether or not it is the model's."""
+    rays, poses = {}, {}
+    images = [image for image in model.images.values() if image.has_pose]
+    for image in images:
+        points = image.camera.cam_from_img(database.read_keypoints(image.image_id)[:, :2])
+        rays[image.name] = np.column_stack([points, np.ones(len(points))])
+        poses[image.name] = np.vstack([image.cam_from_world().inverse().matrix(), [0, 0, 0, 1]])
+    pairs = []
+    for a, b in itertools.combinations(images, 2):
+        ours, theirs = database.read_two_view_geometry(a.image_id, b.image_id).inlier_matches.T
+        matched = np.array([rays[a.name][ours], rays[b.name][theirs]])
+        matched = matched[:, np.isfinite(matched).all((0, 2))]  # A lens may fold at its rim.
+        if matched.size:
+            pairs.append(Pair((a.name, b.name), [poses[a.name], poses[b.name]], matched))
+    return pairs
 
 
 def _pool(pycolmap: Any, databases: Sequence[Path]) -> int:

@@ -19,8 +19,11 @@ MOST_FRAMES_KEPT = 300
 """A demo of more bytes or frames traces each image when it is asked for."""
 
 
-def load_demo(options: DataOptions, held_out_only: bool = False) -> Capture:
-    """Call this on the main thread. Any thread may then read the images."""
+def load_demo(options: DataOptions, held_out_only: bool = False, lazy: bool = False) -> Capture:
+    """Call this on the main thread. Any thread may then read the images.
+
+    With `lazy`, even a small demo traces each image only when it is asked for.
+    """
     spec = parse_spec(options.data)
     start, stop = options.frames or (0, spec.frames)
     if not 0 <= start < stop <= spec.frames:
@@ -36,7 +39,7 @@ def load_demo(options: DataOptions, held_out_only: bool = False) -> Capture:
     tracer = Tracer(cameras[(names or split.train)[0]])
     times = np.arange(start, stop) / scene.FPS
     keep = len(names) * len(times) * width * height * 3 <= MEMORY_BUDGET
-    keep &= len(times) <= MOST_FRAMES_KEPT
+    keep &= len(times) <= MOST_FRAMES_KEPT and not lazy
     tracks = {
         name: _film(name, cameras[name], times, tracer, keep)
         for name in track(names, "Tracing the demo")
