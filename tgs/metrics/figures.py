@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from tgs.data.footage import resize
 from tgs.files import atomic
 from tgs.metrics import fidelity
 from tgs.metrics.evaluate import FrameScores, Pair, Scores, to_bytes
@@ -17,6 +18,8 @@ _PANELS = {
 }
 _MAX_ERROR = 0.25
 _MAX_LEGEND = 16
+_CELL_WIDTH = 600
+"""Pixels. Matplotlib is slow to shrink a larger image to its place on the sheet."""
 
 
 def draw_curves(path: Path, scores: Scores) -> None:
@@ -48,6 +51,8 @@ def draw_sheet(path: Path, scores: Scores, pair_of: Callable[[FrameScores], Pair
     rows = _examples(scores.frames)
     pairs = [pair_of(frame) for frame in rows.values()]
     height, width = pairs[0].truth.shape[:2]
+    shrink = min(1, _CELL_WIDTH / width)
+    size = round(width * shrink), max(1, round(height * shrink))
     row_height = 5 * min(height / width, 2) + 0.4
     figure = Figure(figsize=(16, row_height * len(rows)), layout="constrained")
     grid = figure.subplots(len(rows), 3, squeeze=False)
@@ -56,7 +61,7 @@ def draw_sheet(path: Path, scores: Scores, pair_of: Callable[[FrameScores], Pair
         title = f"{rank}: {frame.camera}, frame {frame.frame:g}, {frame.values['psnr']:.2f} dB"
         cells = {title: to_bytes(pair.render), "truth": to_bytes(pair.truth), "RMS error": error}
         for axes, (label, image) in zip(row, cells.items(), strict=True):
-            shown = axes.imshow(image, cmap="inferno", vmin=0, vmax=_MAX_ERROR)
+            shown = axes.imshow(resize(image, size), cmap="inferno", vmin=0, vmax=_MAX_ERROR)
             axes.set_title(label, parse_math=False)
             axes.set_axis_off()
         figure.colorbar(shown, ax=row[-1], shrink=0.8)
