@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tgs.models.model import Model
 
 MOST_LOSS = 10.0
+FIRST_TRY = 300  # steps of fine-tuning, which are often enough
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +40,7 @@ class ExportOptions:
     loss: float = 0.2
     """For compact: about how many dB of PSNR to give up. More gives a smaller file."""
     steps: int = 1000
-    """For compact: steps of fine-tuning. 0: none."""
+    """For compact: steps of fine-tuning, if 300 are not enough. 0: none."""
     backend: Backend = "auto"
 
 
@@ -60,8 +61,9 @@ def export(options: ExportOptions) -> None:
     if options.format == "compact" and not model.pages:
         capture = _if_at_hand(run.whole_capture, options.data, "Nothing is fine-tuned")
         if capture and run.config:
-            tune = partial(fine_tune, capture=capture, recipe=run.config, steps=options.steps)
-            photos = Photos(capture, tune if options.steps else None)
+            tune = partial(fine_tune, capture=capture, recipe=run.config)
+            tries = sorted({min(FIRST_TRY, options.steps), options.steps} - {0})
+            photos = Photos(capture, [partial(tune, steps=steps) for steps in tries])
     else:
         capture = _if_at_hand(run.held_out_capture, options.data, "No photo is scored")
 

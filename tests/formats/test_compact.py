@@ -128,7 +128,7 @@ def test_nothing_is_pruned_where_the_training_views_are_unknown(cpu):
     assert shrink(model, 0.2, None)[0].count == 249
 
 
-def photos_of(model, noise, fine_tune):
+def photos_of(model, noise, *fine_tunings):
     """The model's own images with noise. Reading a held-out one fails."""
 
     def track(name, image):
@@ -143,13 +143,13 @@ def photos_of(model, noise, fine_tune):
         return track(name, image)
 
     train, test = [noisy(f"cam{i}") for i in (1, 2, 3)], [track("cam0", None)]
-    return Photos(Capture("", "", FRAMES, model.fps, 0, train, [], test), fine_tune)
+    return Photos(Capture("", "", FRAMES, model.fps, 0, train, [], test), fine_tunings)
 
 
 def test_the_budget_follows_the_models_own_error(cpu):
     model, counts = sample_model("tad"), []
     for noise in (3, 20):
-        photos = photos_of(model, noise, None)
+        photos = photos_of(model, noise)
         small, grids = shrink(model, 0.3, photos)
         small = replace(small, groups=[rounded(*x) for x in zip(small.groups, grids, strict=True)])
         views = probes.probes_of_tracks(photos.capture.train, 9, range(FRAMES))
@@ -166,7 +166,13 @@ def test_fine_tuning_that_does_not_mend_the_pruning_is_dropped(cpu, capsys):
     model, given = sample_model("tad"), []
     small, _ = shrink(model, 0.2, photos_of(model, 10, lambda m: given.append(m) or m))
     assert given[0].count < small.count < model.count
-    assert "less is pruned" in capsys.readouterr().err
+    assert "is dropped" in capsys.readouterr().err
+
+
+def test_fine_tuning_stops_at_the_first_try_that_mends_the_pruning(cpu):
+    model, mended = sample_model("tad"), sample_model("tad")
+    photos = photos_of(model, 10, lambda pruned: pruned, lambda _: mended, pytest.fail)
+    assert shrink(model, 0.2, photos)[0] is mended
 
 
 @given(st.integers(1, 9), st.integers(1, 40))

@@ -49,7 +49,8 @@ class Photos:
     """The run's data. Only its training cameras are used."""
 
     capture: Capture
-    fine_tune: Callable[[Model], Model] | None
+    fine_tunings: Sequence[Callable[[Model], Model]]
+    """The quickest first. The first that makes up for the pruning is kept."""
 
 
 def shrink(model: Model, loss: float, photos: Photos | None) -> tuple[Model, Grids]:
@@ -67,13 +68,13 @@ def shrink(model: Model, loss: float, photos: Photos | None) -> tuple[Model, Gri
     budget = 10 ** (-psnr / 10) * (10 ** (loss / 10) - 1)
     if is_covered:
         pruned = _pruner(model, measure_sensitivity(model, views), Likeness(model, judged))
-        tuned = None
-        if photos and photos.fine_tune:
-            tuned = photos.fine_tune(pruned(_MENDABLE_PRUNING * budget))
-            if psnr_of(tuned) < psnr - _PRUNING * loss:
-                tuned = None
-                say("Fine-tuning did not make up for the pruning, so less is pruned instead")
-        model = tuned or pruned(_PRUNING * budget)
+        for fine_tune in photos.fine_tunings if photos else ():
+            model = fine_tune(pruned(_MENDABLE_PRUNING * budget))
+            if (lost := psnr - psnr_of(model)) <= _PRUNING * loss:
+                break
+            say(f"That fine-tuning left {lost:.2f} dB of the pruning's loss, and is dropped")
+        else:
+            model = pruned(_PRUNING * budget)
         del pruned
     cameras = {view.camera for view in views}
     quantizers = [
