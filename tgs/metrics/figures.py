@@ -76,4 +76,4 @@ def _examples(frames: Sequence[FrameScores]) -> dict[str, FrameScores]:
 
 def _save(path: Path, figure: Figure) -> None:
     with atomic(path) as scratch:
-        figure.savefig(scratch, dpi=120)
+        figure.savefig(scratch, dpi=120, pil_kwargs={"compress_level": 1})
