@@ -48,11 +48,12 @@ def test_the_demo_is_checked_from_one_image_a_camera(cpu, tmp_path, capsys, monk
     assert "frames   90 (0 to 90)" in capsys.readouterr().out and set(times) == {0}
 
 
-def test_a_fault_fails_the_check(tmp_path, capsys):
+@pytest.mark.parametrize("downscale", ["1", "8"])
+def test_a_fault_fails_the_check(tmp_path, capsys, downscale):
     rigs.write_videos(tmp_path / "scene", CAMS, frames=1, textured=True)
     rigs.write_poses_bounds(tmp_path / "scene", [*CAMS[:3], tilted(CAMS[3], 0.1)])
     with pytest.raises(SystemExit, match="1"):
-        run(tmp_path)
+        run(tmp_path, "--downscale", downscale)
     assert f"neighbours': {CAMS[3].name}. " in capsys.readouterr().err
 
 

@@ -30,15 +30,15 @@ def report(options: DataOptions, picture: Path | None) -> list[str]:
     if is_demo(options):
         from tgs.data.demo import load_demo  # It needs torch and Taichi.
 
-        capture = load_demo(options, lazy=True)
+        capture = sharp = load_demo(options, lazy=True)
     else:
         plan = make_plan(options)
         for note in plan.notes:
             say(note)
-        capture = plan.capture({name: _uncached(shot) for name, shot in plan.shots.items()})
+        capture, sharp = _undecoded(plan), _undecoded(_sharpened(plan))
         costs, faults = _costs(plan, options)
-    tracks = capture.tracks
-    memory = training_memory((track.cameras[0].width, track.cameras[0].height) for track in tracks)
+    tracks = sharp.tracks
+    memory = training_memory((t.cameras[0].width, t.cameras[0].height) for t in capture.tracks)
     faults += filter(None, [shortage(memory)])
     print(*_summary(capture), *costs, _memory_line(memory), sep="\n")
     pairs = match_neighbours(tracks, THOROUGH)
@@ -46,6 +46,16 @@ def report(options: DataOptions, picture: Path | None) -> list[str]:
     draw_rig(capture, disagreeing(pairs, [track.name for track in tracks]), picture)
     print(f"rig      {picture}\n", *_camera_table(capture, pairs), sep="\n")
     return faults + find_faults(tracks, pairs, options.data)
+
+
+def _sharpened(plan: Plan) -> Plan:
+    """At full size, where a --downscale would leave too little to match."""
+    small = {name: shot for name, shot in plan.shots.items() if max(shot.size) < THOROUGH.side}
+    return replace(plan, shots=plan.shots | {n: replace(s, downscale=1) for n, s in small.items()})
+
+
+def _undecoded(plan: Plan) -> Capture:
+    return plan.capture({name: _uncached(shot) for name, shot in plan.shots.items()})
 
 
 def _uncached(shot: Shot) -> Callable[[int], np.ndarray]:

@@ -71,9 +71,9 @@ def _model(place: Path) -> Any:
             return pycolmap.Reconstruction(place)
         with tempfile.TemporaryDirectory() as plain:  # COLMAP trips over a byte order mark.
             for name in _TEXT_FILES:
-                if path := find([place], name.lower()):
+                if text := find([place], name.lower()):
                     # An image without points ends in an empty line, which editors drop.
-                    Path(plain, name).write_text(read_text(path) + "\n\n", "utf-8")
+                    Path(plain, name).write_text(read_text(text) + "\n\n", "utf-8")
             return pycolmap.Reconstruction(plain)
 
 
