@@ -24,7 +24,7 @@ def measure_sensitivity(model: Model, views: Sequence[View]) -> list[torch.Tenso
     pipeline = Pipeline(model.clouds(), Channels())
     squares = [Table.zeros(cloud.count, cloud.columns) for cloud in pipeline.clouds]
     updates = [
-        Update(pipeline, cloud, (Table.zeros(cloud.count, cloud.columns), table))
+        Update(pipeline, cloud, (None, table), betas=(0.0, BETAS[1]))
         for cloud, table in zip(pipeline.clouds, squares, strict=True)
     ]
     generator = torch.Generator(torch_device()).manual_seed(0)

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import torch
-from scipy.spatial.transform import Rotation
 
 from tgs.console import track
 from tgs.errors import TgsError
@@ -173,6 +172,8 @@ def _powers(x: torch.Tensor, degree: int) -> torch.Tensor:
 
 def _untangled(quats: torch.Tensor, scales: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """[N, S, ·]. Snapshots may name a Gaussian's axes in any order: make each follow the last."""
+    from scipy.spatial.transform import Rotation  # slow to import, and `tgs.load` imports this
+
     turns = Rotation.create_group("O")  # the 24 that map axes to axes
     x, y, z, w = quats.new_tensor(turns.as_quat()).unbind(1)
     products = [[w, x, y, z], [-x, w, -z, y], [-y, z, w, -x], [-z, -y, x, w]]
