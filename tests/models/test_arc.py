@@ -5,7 +5,7 @@ from tests.models import checks
 from tests.reference.arc import arc_slice
 from tests.reference.tad import static_slice
 from tests.scenes import camera_of
-from tgs.models.arc import ArcGaussians
+from tgs.models.arc import HORIZON, ArcGaussians
 from tgs.models.options import ArcOptions, MethodOptions
 from tgs.models.static import StaticGaussians
 from tgs.training.config import resolve
@@ -14,7 +14,7 @@ from tgs.training.options import TrainConfig
 OPTIONS = MethodOptions(arc=ArcOptions(width_frames=20, scale=1))
 
 
-def flat_topped(count=150, options=OPTIONS, stretch=20):
+def flat_topped(count=150, options=OPTIONS, stretch=5):
     group = checks.random_group(ArcGaussians, count, options=options)
     group["radius"].mul_(stretch)
     return group
@@ -41,8 +41,8 @@ def test_a_long_life_is_fully_visible_and_ends_at_rest(cpu):
     points = checks.random_points(20)
     group = ArcGaussians.seeded(points, checks.CLIP, OPTIONS)
     group["radius"].fill_(1e4)
-    late = checks.model_of(group).snapshot(20_000, camera_of())
-    seconds = OPTIONS.arc.horizon_frames / checks.CLIP.fps
+    late = checks.model_of(group).snapshot(100_000, camera_of())
+    seconds = HORIZON * OPTIONS.arc.width_frames / checks.CLIP.fps
     rest = torch.from_numpy(points.positions + points.velocities * seconds)
     assert torch.allclose(late.means, rest, atol=1e-4)
     assert late.opacities.flatten().tolist() == pytest.approx([OPTIONS.start.opacity] * 20)

@@ -9,7 +9,7 @@ from tgs.models.gaussians import Clip, Gaussians, column, starting_fields
 from tgs.models.options import MethodOptions
 from tgs.seeding.seeds import Points
 
-PERIOD_FRAMES = 5  # the unit of time, of rates too
+HORIZON = 5.0  # periods
 
 
 class ArcGaussians(Gaussians):
@@ -19,15 +19,14 @@ class ArcGaussians(Gaussians):
 
     @classmethod
     def seeded(cls, points: Points, clip: Clip, options: MethodOptions) -> Gaussians:
-        own, degree, period = options.arc, options.start.degree, PERIOD_FRAMES / clip.fps
+        own, degree = options.arc, options.start.degree
+        period = own.width_frames / clip.fps
         fields = starting_fields(points, options.start, degree) | {
             "velocity": torch.from_numpy(points.velocities) * period,
-            "log_widths": torch.tensor(own.width_frames / PERIOD_FRAMES).log(),
             "centre": column(points.frames) / clip.fps,
         }
         fields["log_scale"] += math.log(own.scale)
-        constants = {"period": period, "horizon": own.horizon_frames / PERIOD_FRAMES}
-        return cls.of_fields(fields, degree, constants)
+        return cls.of_fields(fields, degree, {"period": period, "horizon": HORIZON})
 
     def live_for(self, seconds: float) -> None:
         self["radius"].zero_()

@@ -26,9 +26,7 @@ class ArcOptions:
     """The default method."""
 
     width_frames: Positive = 3.0
-    """The fade's first width."""
-    horizon_frames: Positive = 16.0
-    """Warped time never gets further than this from a Gaussian's centre."""
+    """The fade's first width. It is also the period: the unit of time, of rates too."""
     scale: Positive = 0.7
     """Multiplies --start.scale for what moves. Several centres are live at once, and overlap."""
 
