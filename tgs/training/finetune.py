@@ -14,8 +14,8 @@ from tgs.training.options import LossOptions, Recipe, RigOptions, ScheduleOption
 from tgs.training.schedule import NOMINAL_STEPS
 from tgs.training.trainer import Trainer
 
-SPATIAL_SHARE = 0.1  # of the run's first rates of position and motion
-DECAY = 10.0  # of all rates, over these steps
+SHARE, SPATIAL_SHARE = 0.3, 0.03  # of the run's first rates; of those of position and motion
+DECAY = 10.0
 _LEAST_VARIANCE = 1e-4  # a plain image says nothing of the gain
 
 
@@ -64,4 +64,6 @@ def color_corrections(model: Model, capture: Capture) -> torch.Tensor:
 
 def _gentler(rates: dict[str, float], group: Gaussians) -> dict[str, float]:
     slowed = (*group.spatial, "network")
-    return {name: rate * (SPATIAL_SHARE if name in slowed else 1) for name, rate in rates.items()}
+    return {
+        name: rate * (SPATIAL_SHARE if name in slowed else SHARE) for name, rate in rates.items()
+    }
