@@ -131,7 +131,7 @@ def saved_and_loaded(options, folder):
 def test_saved_settings_read_back_equal(tmp_path, method):
     preset = "fast" if method == "arc" else "paper"
     flags = f"--data demo --method {method} --config {preset} --frames 2 9 --cache-dir é"
-    flags += " --steps 9 --test-cameras"
+    flags += " --steps 9 --max-gaussians 900 --test-cameras"
     options = train.parse(flags.split())
     loaded = saved_and_loaded(options, tmp_path)
     repeated = train.parse(["--config", str(tmp_path / "config.toml")])

@@ -11,10 +11,18 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import tgs
 from tgs import train
 from tgs.data.load import load_capture
+from tgs.models import file
 from tgs.training.start import starting_model
 from tgs.training.trainer import Trainer
 
-DEMO = ["--data", "demo:cameras=6,frames=10,size=64x48", "--backend", "cpu"]
+DEMO = [
+    "--data",
+    "demo:cameras=6,frames=10,size=64x48",
+    "--backend",
+    "cpu",
+    "--max-gaussians",
+    "100000",
+]
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +41,11 @@ def test_a_run_leaves_a_model_scores_and_a_preview(run):
     assert model.held_out == ("cam00",) == tuple(metrics["protocol"]["cameras"])
     with av.open(run / "preview.mp4") as video:
         assert [(frame.width, frame.height) for frame in video.decode()] == [(128, 48)] * 10
+
+
+def test_a_model_knows_every_camera_that_it_never_saw(cpu):
+    options = train.parse([*DEMO, "--val-cameras", "cam03"])
+    assert starting_model(load_capture(options), options).held_out == ("cam03", "cam00")
 
 
 def test_its_config_repeats_it_exactly(run, tmp_path):
@@ -97,11 +110,10 @@ def loss_curve(backend, options, start):
 @pytest.mark.usefixtures("whole_chunks")
 def test_every_backend_follows_the_cpus_loss_curve(backend, tmp_path):
     flags = ["--data", "demo:cameras=4,frames=4,size=32x32", "--seeding.density", "0.3"]
+    flags += ["--max-gaussians", "100000"]
     options = train.parse([*flags, "--steps", "150", "--densify.stop", "30000"])
     tgs.init("cpu")
-    tgs.models.file.save(
-        starting_model(load_capture(options), options), tmp_path / "start.safetensors"
-    )
+    file.save(starting_model(load_capture(options), options), tmp_path / "start.safetensors")
     expected, count = loss_curve("cpu", options, tmp_path / "start.safetensors")
     actual, own_count = loss_curve(backend, options, tmp_path / "start.safetensors")
     assert expected[-1] < 0.7 * expected[0]

@@ -17,7 +17,7 @@ from tgs.errors import TgsError
 from tgs.models.options import SECTIONS, Method
 from tgs.ranges import Whole
 from tgs.training.config import checked, find_config, read_table, resolve
-from tgs.training.options import TrainConfig
+from tgs.training.options import Budget, TrainConfig
 from tgs.training.run_folder import RunFolder
 from tgs.training.team import Team
 from tgs.viewer.options import Address, require_viser
@@ -31,6 +31,8 @@ class TrainOptions(TrainConfig):
 
     steps: Whole = 0
     """0: from 5,000 to 30,000, by the number of images. A CPU takes fewer."""
+    max_gaussians: Budget | None = None  # type: ignore[assignment]
+    """A hard budget. Default: 2,000,000, or fewer on a machine or CUDA card of under 8 GB."""
     out: Path | None = None
     """The run's folder. Default: runs/SCENE."""
     config: str | None = None

@@ -33,5 +33,5 @@ def test_a_small_card_lowers_only_the_default_budget(monkeypatch):
     flags = ["--data", "demo", "--steps", "1"]
     assert sized(train.parse(flags), None).max_gaussians == 1_000_000
     assert (
-        sized(train.parse([*flags, "--max-gaussians", "1500000"]), None).max_gaussians == 1_500_000
+        sized(train.parse([*flags, "--max-gaussians", "2000000"]), None).max_gaussians == 2_000_000
     )

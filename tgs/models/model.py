@@ -28,6 +28,7 @@ class Model:
     frame_count: int
     fps: float
     held_out: tuple[str, ...] = ()
+    """The cameras that training never saw: any for validation, then those for testing."""
     background: Color = BLACK
     near: float = NEAR
     extent: float = 1.0

@@ -14,6 +14,7 @@ from tgs.models.options import Method, MethodOptions
 from tgs.ranges import Amount, Backend, Count, Positive, Probability, Share, Switch, Whole
 from tgs.seeding.options import SeedOptions
 
+Budget = Annotated[int, Meta(ge=100, le=MAX_GAUSSIANS)]
 Decay = Annotated[float, Meta(ge=0, lt=1)]
 
 
@@ -125,8 +126,7 @@ class Recipe(MethodOptions):
     method: Method = "arc"
     """arc combines what measures best. The others are each one paper's."""
     steps: Count = 30_000
-    max_gaussians: Annotated[int, Meta(ge=100, le=MAX_GAUSSIANS)] = 2_000_000
-    """A hard budget. On a machine or a CUDA card with less than 8 GB, the default is lower."""
+    max_gaussians: Budget = 2_000_000
     seed: Whole = 0
     optimizer: Literal["fused", "torch"] = "fused"
     """Adam inside the backward kernel on the visible Gaussians, or torch's on all of them."""

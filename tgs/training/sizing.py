@@ -17,11 +17,12 @@ CPU_SHARE = 0.25  # of those steps. Most of the quality comes early, and a CPU i
 
 def sized(config: TrainConfig, capture: Capture) -> TrainConfig:
     steps = config.steps or default_steps(capture, config.windows.frames)
-    budget = config.max_gaussians
-    if budget == Recipe.max_gaussians:
-        memory = torch.cuda.mem_get_info()[1] if runtime.on_cuda() else total_memory()
-        budget = min(budget, memory // BYTES_A_GAUSSIAN)
-    return replace(config, steps=steps, max_gaussians=budget)
+    return replace(config, steps=steps, max_gaussians=config.max_gaussians or default_budget())
+
+
+def default_budget() -> int:
+    memory = torch.cuda.mem_get_info()[1] if runtime.on_cuda() else total_memory()
+    return min(Recipe.max_gaussians, memory // BYTES_A_GAUSSIAN)
 
 
 def default_steps(capture: Capture, window_frames: int) -> int:

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from tgs.data.capture import Capture
-from tgs.metrics.record import scored_tracks
 from tgs.models.model import Model
 from tgs.models.pages import Window
 from tgs.models.start import measure_seeds, starting_groups
@@ -37,7 +36,7 @@ def starting_model(
         cameras={track.name: track.cameras[0] for track in capture.train + held_out},
         frame_count=capture.frame_count,
         fps=capture.fps,
-        held_out=tuple(track.name for track in scored_tracks(capture)),
+        held_out=tuple(track.name for track in held_out),
         background=recipe.scene.background,
         near=near,
         extent=extent,
