@@ -5,7 +5,6 @@ from dataclasses import fields, replace
 
 import numpy as np
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor
 
 from tgs.seeding.seeds import Points
@@ -41,6 +40,8 @@ def scattered(
     points = thin(make_points(positions, colors, positions[:, 0], frame), most, rng)
     if len(points) < 4:
         return join([])
+    from scipy.spatial import KDTree  # slow to import, and every command loads this module
+
     distances, _ = KDTree(points.positions).query(points.positions, 4)
     spacing = distances[:, 1:].mean(1)
     usual = max(float(np.median(spacing)), 1e-6)
