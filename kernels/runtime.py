@@ -1,5 +1,6 @@
 """The only module that imports Taichi: starting it, and the types that kernels are written in."""
 
+import atexit
 import contextlib
 import io
 import os
@@ -66,7 +67,9 @@ def start(backend: str, threads: int) -> None:
     _backend = backend
 
 
+@atexit.register
 def stop() -> None:
+    """Only now does Taichi save the kernels that it compiled."""
     global _backend
     _backend = None
     cache.clear()

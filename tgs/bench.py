@@ -95,7 +95,7 @@ def _rows(result: dict[str, Any]) -> dict[str, str]:
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    with cli.friendly_errors():
+    with cli.command():
         options = cli.parse(BenchOptions, "bench", args)
         report = bench(options)
         rich.print(as_table(report))

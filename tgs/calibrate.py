@@ -27,7 +27,7 @@ class CalibrateOptions:
 
 def main(args: Sequence[str] | None = None) -> None:
     options = cli.parse(CalibrateOptions, "calibrate", args)
-    with cli.friendly_errors():
+    with cli.command():
         from tgs.data.calibration.rig import calibrate
 
         calibrate(

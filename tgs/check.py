@@ -26,7 +26,7 @@ class CheckOptions(DataOptions):
 
 def main(args: Sequence[str] | None = None) -> None:
     options = cli.parse(CheckOptions, "check", args)
-    with cli.friendly_errors():
+    with cli.command():
         if options.clear_cache:
             from tgs.data.cache import FrameCache
             from tgs.data.memory import GB

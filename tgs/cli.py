@@ -1,5 +1,7 @@
 """What all commands share: parsing into a dataclass, and errors without tracebacks."""
 
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Iterator, Sequence
@@ -12,6 +14,7 @@ from tgs.console import say
 from tgs.errors import TgsError
 
 Options = TypeVar("Options")
+YOUNG_OBJECTS = 50_000  # between collections; Python's own 700 make start-up a tenth slower
 
 
 def parse(
@@ -30,8 +33,15 @@ def parse(
 
 
 @contextmanager
-def friendly_errors() -> Iterator[None]:
-    """Turn a user's mistake, or a file that cannot be used, into one line and a failing exit."""
+def command() -> Iterator[None]:
+    """Turn a user's mistake, or a file that cannot be used, into one line and a failing exit.
+
+    Loading torch and tracing kernels make a million objects that stay, so the collector is spared
+    walking them: during the command, and once more at exit.
+    """
+    thresholds = gc.get_threshold()
+    gc.set_threshold(YOUNG_OBJECTS)
+    atexit.register(gc.freeze)
     try:
         yield
     except (TgsError, OSError) as error:
@@ -39,3 +49,5 @@ def friendly_errors() -> Iterator[None]:
         sys.exit(1)
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        gc.set_threshold(*thresholds)

@@ -72,7 +72,7 @@ def score(options: EvalOptions) -> dict[str, Any]:
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    with cli.friendly_errors():
+    with cli.command():
         score(cli.parse(EvalOptions, "eval", args))
 
 

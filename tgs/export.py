@@ -127,7 +127,7 @@ def _print_cost(model: "Model", draw: "Draw", frames: range, capture: "Capture |
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    with cli.friendly_errors():
+    with cli.command():
         export(cli.parse(ExportOptions, "export", args))
 
 

@@ -39,7 +39,7 @@ def render(options: RenderOptions) -> None:
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    with cli.friendly_errors():
+    with cli.command():
         render(cli.parse(RenderOptions, "render", args))
 
 

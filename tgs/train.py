@@ -109,7 +109,7 @@ def train(options: TrainOptions) -> dict[str, Any] | None:
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    with cli.friendly_errors():
+    with cli.command():
         train(parse(sys.argv[1:] if args is None else args))
 
 

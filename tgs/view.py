@@ -32,7 +32,7 @@ def view(options: ViewOptions) -> None:
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    with cli.friendly_errors():
+    with cli.command():
         view(cli.parse(ViewOptions, "view", args))
 
 

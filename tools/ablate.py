@@ -83,5 +83,5 @@ def ablate(options: Options, flags: list[str]) -> dict[str, list[Record]]:
 
 
 if __name__ == "__main__":
-    with cli.friendly_errors():
+    with cli.command():
         print_table(ablate(*tyro.cli(Options, description=__doc__, return_unknown_args=True)), True)

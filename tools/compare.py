@@ -182,5 +182,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with cli.friendly_errors():
+    with cli.command():
         main()

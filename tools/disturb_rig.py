@@ -86,5 +86,5 @@ def compare(options: Options) -> None:
 
 
 if __name__ == "__main__":
-    with cli.friendly_errors():
+    with cli.command():
         compare(tyro.cli(Options))

@@ -26,7 +26,7 @@ def report(path: Path) -> None:
 
 
 def main(runs: list[Path], /) -> None:
-    with cli.friendly_errors():
+    with cli.command():
         for path in runs:
             report(path)
 

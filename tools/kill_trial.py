@@ -73,7 +73,7 @@ def main(flags: list[str], /, out: Path, kills: int = 20, seed: int = 0) -> None
     def psnr(folder: Path) -> str:
         return f"{json.loads(RunFolder(folder).metrics.read_bytes())['psnr']:.3f} dB"
 
-    with cli.friendly_errors():
+    with cli.command():
         train(out / "whole", flags)
         train(out / "other-seed", [*flags, "--seed", "1"])
         print(f"Never killed: {psnr(out / 'whole')}. With seed 1: {psnr(out / 'other-seed')}")

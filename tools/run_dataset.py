@@ -59,5 +59,5 @@ def run_dataset(options: Options, flags: list[str]) -> dict[str, list[Record]]:
 
 
 if __name__ == "__main__":
-    with cli.friendly_errors():
+    with cli.command():
         print_table(run_dataset(*tyro.cli(Options, description=__doc__, return_unknown_args=True)))

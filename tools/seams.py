@@ -61,7 +61,7 @@ def report(path: Path, less: Path | None) -> None:
 
 
 def main(run: Path, /, less: Path | None = None) -> None:
-    with cli.friendly_errors():
+    with cli.command():
         report(run, less)
 
 

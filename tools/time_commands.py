@@ -115,5 +115,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    with cli.friendly_errors():
+    with cli.command():
         main()

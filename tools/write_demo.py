@@ -57,7 +57,7 @@ def write_demo(options: Options) -> None:
 
 
 def main(args: Sequence[str] | None = None) -> None:
-    with cli.friendly_errors():
+    with cli.command():
         write_demo(cli.parse(Options, "write_demo", args))
 
 

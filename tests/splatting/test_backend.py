@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -16,6 +19,17 @@ def no_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(vulkan, "devices", lambda: [vulkan.Device("llvmpipe", True, 2**27)])
     monkeypatch.setattr(backends.sys, "platform", "linux")
+
+
+def test_a_command_leaves_its_compiled_kernels_for_the_next(tmp_path):
+    code = f"""
+import pathlib, platformdirs, tgs, tgs.cli
+platformdirs.user_cache_path = lambda name: pathlib.Path({str(tmp_path)!r})
+with tgs.cli.command():
+    tgs.init("cpu")
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert len(list(tmp_path.glob("kernels/*.tic"))) >= 3
 
 
 def test_auto_prefers_the_cpu_to_software_vulkan(no_gpu):

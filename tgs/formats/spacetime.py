@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+import scipy  # loads its slow parts on first use
 import torch
 
 from tgs.console import track
@@ -172,9 +173,7 @@ def _powers(x: torch.Tensor, degree: int) -> torch.Tensor:
 
 def _untangled(quats: torch.Tensor, scales: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """[N, S, ·]. Snapshots may name a Gaussian's axes in any order: make each follow the last."""
-    from scipy.spatial.transform import Rotation  # slow to import, and `tgs.load` imports this
-
-    turns = Rotation.create_group("O")  # the 24 that map axes to axes
+    turns = scipy.spatial.transform.Rotation.create_group("O")  # the 24 that map axes to axes
     x, y, z, w = quats.new_tensor(turns.as_quat()).unbind(1)
     products = [[w, x, y, z], [-x, w, -z, y], [-y, z, w, -x], [-z, -y, x, w]]
     times_turn = torch.stack([torch.stack(row, 1) for row in products], 1)  # q @ this = q·turn

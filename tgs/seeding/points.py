@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 
 import numpy as np
+import scipy  # loads its slow parts on first use
 import torch
 from torch import Tensor
 
@@ -40,9 +41,7 @@ def scattered(
     points = thin(make_points(positions, colors, positions[:, 0], frame), most, rng)
     if len(points) < 4:
         return join([])
-    from scipy.spatial import KDTree  # slow to import, and every command loads this module
-
-    distances, _ = KDTree(points.positions).query(points.positions, 4)
+    distances, _ = scipy.spatial.KDTree(points.positions).query(points.positions, 4)
     spacing = distances[:, 1:].mean(1)
     usual = max(float(np.median(spacing)), 1e-6)
     return replace(points, spacing=spacing.clip(usual / 4, usual * 4).astype(np.float32))

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import scipy  # loads its slow parts on first use
 import torch
-from scipy.spatial.transform import Rotation
 
 from tgs.camera import Camera
 from tgs.data.capture import Track
@@ -103,7 +103,8 @@ class RigRefiner:
 def corrected(camera: Camera, correction: np.ndarray) -> Camera:
     """What `correct_view` does to a pose."""
     pose = camera.camera_to_world
-    pose[:3, :3] = Rotation.from_quat([*correction[TURN:SHIFT], 2]).as_matrix() @ pose[:3, :3]
+    turn = scipy.spatial.transform.Rotation.from_quat([*correction[TURN:SHIFT], 2])
+    pose[:3, :3] = turn.as_matrix() @ pose[:3, :3]
     pose[:3, 3] += correction[SHIFT:OFFSET]
     return replace(camera, world_to_camera=np.linalg.inv(pose))
 
@@ -139,9 +140,8 @@ def largest_changes(tracks: Sequence[Track], model: Model) -> str:
     shifts: dict[str, float] = {}
     for track in tracks:
         old, new = track.cameras[0].camera_to_world, model.cameras[track.name].camera_to_world
-        turns[track.name] = np.degrees(
-            Rotation.from_matrix(new[:3, :3] @ old[:3, :3].T).magnitude()
-        )
+        turn = scipy.spatial.transform.Rotation.from_matrix(new[:3, :3] @ old[:3, :3].T)
+        turns[track.name] = np.degrees(turn.magnitude())
         shifts[track.name] = math.dist(new[:3, 3], old[:3, 3])
 
     def listed(changes: dict[str, float], form: str) -> str:
