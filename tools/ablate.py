@@ -1,4 +1,4 @@
-"""Run a paper's ablation over several seeds, and print its table.
+"""Run a method's ablation over several seeds, and print its table.
 
     python -m tools.ablate tad --out runs/ablation --data DIR [any flags of tgs train]
 
@@ -17,6 +17,16 @@ from tools.runs import Record, print_table, trained
 
 _BASELINE = "--densify.vad False --densify.tat False --tad.tow False"
 STUDIES = {
+    "arc": {
+        "full": "",
+        "no cooldown": "--schedule.final-decay 1 --schedule.decay 100",
+        "usual Adam": "--betas 0.9 0.999",
+        "no bend": "--rates.bend 0",
+        "no flat top": "--rates.radius 0",
+        "no VAD or TAT": "--densify.vad False --densify.tat False",
+        "no colour correction": "--loss.color-correction 0",
+        "with replacement": "--densify.replace-until 25000",
+    },
     "tad": {
         "baseline": _BASELINE,
         "+VAD": "--densify.vad True --densify.tat False --tad.tow False",
