@@ -57,6 +57,9 @@ def test_parallel_cameras_look_at_the_scenes_depth(move):
     rig = Rig(grid, lambda camera: 5.0)
     np.testing.assert_allclose(rig.focus, [0, 5, 0], atol=1e-9)
     assert (abs(positions(getattr(rig, move))) <= [0.2, 0.01, 0.1]).all()
+    # Turning towards that point would show what lies beyond the edge of every image.
+    forwards = [getattr(rig, move)(progress).camera_to_world[:3, 2] for progress in PROGRESS]
+    np.testing.assert_allclose(forwards, [[0, 1, 0]] * len(PROGRESS), atol=1e-6)
 
 
 @pytest.mark.parametrize(

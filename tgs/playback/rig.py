@@ -1,7 +1,8 @@
 """Camera moves that stay among a rig's cameras, and so show only what the rig has seen.
 
 The cameras are put in spherical coordinates about the point that they look at. A move is a curve
-within their range of azimuth and elevation, at their distance.
+within their range of azimuth and elevation, at their distance. It looks at that point as far as it
+can without turning further than any of them.
 """
 
 from collections.abc import Callable, Sequence
@@ -32,8 +33,8 @@ class Rig:
         offsets = positions - self.focus
         side = _unit(np.cross(self.up, offsets[middle] + 1e-6 * poses[middle, :3, 1]))
         self._axes = np.stack([np.cross(side, self.up), side, self.up])
-        x, y, z = self._axes @ offsets.T
-        self._azimuths, self._elevations = np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))
+        self._azimuths, self._elevations = self._angles(offsets)
+        self._aims = self._angles(-forwards)
         self._radii = np.linalg.norm(offsets, axis=1)
         self.distance = float(np.median(self._radii))
 
@@ -63,11 +64,23 @@ class Rig:
     def _camera(self, azimuth: float, elevation: float) -> Camera:
         nearness = np.cos(self._azimuths - azimuth)
         radius = np.average(self._radii, weights=np.exp(20 * (nearness - nearness.max())))
-        level = np.cos(elevation)
-        direction = np.array([level * np.cos(azimuth), level * np.sin(azimuth), np.sin(elevation)])
-        pose = look_at(self.focus + radius * direction @ self._axes, self.focus, self.up)
+        position = self.focus + radius * self._direction(azimuth, elevation)
+        pans, tilts = self._aims
+        pans = (pans - self._heading + np.pi) % (2 * np.pi) - np.pi + self._heading
+        pan = azimuth if self._is_ring else np.clip(azimuth, pans.min(), pans.max())
+        back = self._direction(pan, np.clip(elevation, tilts.min(), tilts.max()))
+        pose = look_at(position, position - back, self.up)
         lens = self.lens
         return replace(lens, cx=lens.width / 2, cy=lens.height / 2, world_to_camera=pose)
+
+    def _angles(self, vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The azimuth and elevation of each."""
+        x, y, z = self._axes @ vectors.T
+        return np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))
+
+    def _direction(self, azimuth: float, elevation: float) -> np.ndarray:
+        level = np.cos(elevation)
+        return [level * np.cos(azimuth), level * np.sin(azimuth), np.sin(elevation)] @ self._axes
 
 
 def look_at(position: np.ndarray, target: np.ndarray, up: np.ndarray) -> np.ndarray:
