@@ -106,6 +106,15 @@ def test_a_window_in_which_nothing_moves_is_empty(folder, capture, monkeypatch):
     assert model.player().render(model.cameras["cam00"], 20).alpha.mean() > 0.5
 
 
+def test_resuming_needs_no_flag_but_the_folder(folder):
+    stopped(folder, "--method stg --seed 3 --frames 0 40")
+    flags = ["--out", str(folder.path), "--resume"]
+    resumed = train.parse(flags)
+    assert (resumed.method, resumed.seed, resumed.frames, resumed.steps) == ("stg", 3, (0, 40), 300)
+    assert train.parse([*flags, "--seed", "4"]).seed == 4
+    assert train.train(resumed)["psnr"] > 20
+
+
 def test_resuming_refuses_other_settings_and_other_images(folder, capture, monkeypatch):
     before = stopped(folder).unfinished("clip").read_bytes()
     with pytest.raises(TgsError, match="give --resume"):

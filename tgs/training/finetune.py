@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import torch
 
+from tgs.console import say
 from tgs.data.capture import Capture
 from tgs.kernels import exposure
 from tgs.metrics.evaluate import Pair, clamped
@@ -42,6 +43,7 @@ def fine_tune(model: Model, capture: Capture, recipe: Recipe, steps: int) -> Mod
         table = trainer.stepper.loss.exposure.read()
         table[..., : exposure.MEANS] = corrections
         trainer.stepper.loss.exposure.write(table)
+    say("Fine-tuning what pruning left")
     with progress_bar(trainer) as show:
         return trainer.run([show])
 

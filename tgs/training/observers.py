@@ -1,5 +1,6 @@
 """What watches a run: the progress bar, checkpoints and signals."""
 
+import math
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -31,6 +32,8 @@ def progress_bar(first: Trainer, shown: bool = True) -> Iterator[Observer]:
 
         def show(trainer: Trainer) -> None:
             nonlocal logged
+            if math.isnan(trainer.loss):  # the first chunk may only find the room that it needs
+                return
             status = f"loss {trainer.loss:.4f}, {trainer.count:,} Gaussians"
             bar.update(task, completed=trainer.step, description=status)
             if shown and hidden and trainer.step * LOG_LINES // steps > logged:

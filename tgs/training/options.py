@@ -128,6 +128,7 @@ class Recipe(MethodOptions):
     steps: Count = 30_000
     max_gaussians: Budget = 2_000_000
     seed: Whole = 0
+    """Of all random choices. On the CPU, the same seed gives the same model."""
     optimizer: Literal["fused", "torch"] = "fused"
     """Adam inside the backward kernel on the visible Gaussians, or torch's on all of them."""
     betas: tuple[Decay, Decay] = (0.9, 0.999)
@@ -150,3 +151,4 @@ class Recipe(MethodOptions):
 @dataclass(frozen=True, kw_only=True)
 class TrainConfig(Recipe, DataOptions):
     backend: Backend = "auto"
+    """auto: the fastest that works here."""

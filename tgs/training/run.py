@@ -94,8 +94,8 @@ def _describe(capture: Capture, windows: int, ranks: int) -> None:
     camera = capture.train[0].cameras[0]
     images = sum(len(track) for track in capture.train)
     say(
-        f"{capture.name} ({capture.layout}): {images:,} training images of "
-        f"{camera.width}x{camera.height} over {capture.frame_count:,} frames"
+        f"{capture.name}: {images:,} training images of {camera.width}x{camera.height}"
+        + (f" over {capture.frame_count:,} frames" if capture.frame_count > 1 else "")
         + (f", in {windows:,} windows" if windows > 1 else "")
     )
     if ranks > windows:

@@ -35,11 +35,17 @@ class RunFolder:
         """The checkpoint goes last, once the model has been scored."""
         return self.model.exists() and not self.can_resume
 
+    @property
+    def has_unfinished_config(self) -> bool:
+        """Beside a model, `config` is that model's, even while another run replaces it."""
+        return self.can_resume and self.config.is_file() and not self.model.exists()
+
     def check_free(self, resume: bool, overwrite: bool) -> None:
         if overwrite:
             return
         if self.is_finished:
-            raise TgsError(f"{self.path} holds a finished run: give another --out, or --overwrite")
+            raise TgsError(f"{self.path} holds a finished run, which cannot be trained further: give another "
+                "--out, or --overwrite")
         if self.can_resume and not resume:
             raise TgsError(f"{self.path} holds an unfinished run: give --resume, or --overwrite")
 
