@@ -1,5 +1,6 @@
 """Settings: where they come from, and what a wrong one is told."""
 
+import contextlib
 import os
 import re
 import subprocess
@@ -12,8 +13,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tgs import train
-from tgs.__main__ import COMMANDS
+from tgs import cli, train
+from tgs.__main__ import COMMANDS, main
 from tgs.errors import TgsError
 from tgs.models.options import Method
 from tgs.training import config
@@ -161,3 +162,19 @@ for command in COMMANDS:
     command = [sys.executable, "-c", code]
     shown = subprocess.check_output(command, env=as_on_windows, encoding="cp1252")
     assert re.findall(r"usage: tgs (\w+)", shown) == list(COMMANDS)
+
+
+def test_a_reader_that_stops_early_is_no_error_to_report(capsys):
+    with pytest.raises(SystemExit), cli.command():
+        raise BrokenPipeError
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("words", "shown"), [([], "tgs train --data demo"), (["--version"], "tgs 0.")]
+)
+def test_the_bare_command_says_what_it_is(monkeypatch, capsys, words, shown):
+    monkeypatch.setattr(sys, "argv", ["tgs", *words])
+    with contextlib.suppress(SystemExit):
+        main()
+    assert shown in capsys.readouterr().out

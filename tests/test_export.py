@@ -14,6 +14,7 @@ from tgs import bench, export, render
 from tgs import eval as scoring
 from tgs.data.load import load_capture
 from tgs.formats import probes
+from tgs.formats.exports import check_out
 from tgs.metrics.evaluate import drawing
 from tgs.training.config import resolve
 from tgs.training.finetune import color_corrections, fine_tune
@@ -144,3 +145,9 @@ def test_fine_tuning_starts_from_each_cameras_own_tint(cpu):
 
     (fit,) = color_corrections(model, replace(capture, train=[replace(track, image=tinted)]))
     assert fit.flatten().tolist() == pytest.approx([-0.2, 0.078, 0, 0, -0.1, 0.02], abs=0.01)
+
+
+@pytest.mark.parametrize(("kind", "name"), [("splatv", "a.PLY"), ("ply", "a.tgs")])
+def test_another_format_s_extension_is_refused(tmp_path, kind, name):
+    with pytest.raises(tgs.TgsError, match=f"would hold {kind} data"):
+        check_out(tmp_path / name, kind, tmp_path)

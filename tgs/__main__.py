@@ -3,6 +3,8 @@
 import argparse
 from importlib import import_module
 
+from tgs import __version__
+
 COMMANDS = {
     "train": "fit a dynamic scene to multi-view video",
     "render": "play a trained scene from a camera or along a path",
@@ -16,14 +18,20 @@ COMMANDS = {
 
 
 def main() -> None:
+    listed = "\n".join(f"  {name:<10} {purpose}" for name, purpose in COMMANDS.items())
     parser = argparse.ArgumentParser(
         prog="tgs",
-        epilog="\n".join(f"  {name:<10} {purpose}" for name, purpose in COMMANDS.items()),
+        usage="tgs COMMAND [FLAGS]",
+        description=f"Multi-view video in, a scene playable from any viewpoint out.\n\n{listed}",
+        epilog="Start with `tgs train --data demo`. `tgs COMMAND --help` lists a command's flags.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("command", choices=COMMANDS)
-    parser.add_argument("flags", nargs=argparse.REMAINDER, help="see tgs COMMAND --help")
+    parser.add_argument("--version", action="version", version=f"tgs {__version__}")
+    parser.add_argument("command", choices=COMMANDS, nargs="?", help=argparse.SUPPRESS)
+    parser.add_argument("flags", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
     args = parser.parse_args()
+    if args.command is None:
+        return parser.print_help()
     import_module(f"tgs.{args.command}").main(args.flags)
 
 

@@ -43,6 +43,7 @@ def main(args: Sequence[str] | None = None) -> None:
         say(f"warning: {fault}")
     if faults:
         sys.exit(1)
+    print("\nNo faults found.")
 
 
 if __name__ == "__main__":

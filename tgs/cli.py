@@ -28,6 +28,7 @@ def parse(
         options,
         prog=f"tgs {name}",
         args=args,
+        config=(tyro.conf.DisallowNone,),
         default=tyro.MISSING_NONPROP if default is None else default,
     )
 
@@ -44,6 +45,8 @@ def command() -> Iterator[None]:
     atexit.register(gc.freeze)
     try:
         yield
+    except BrokenPipeError:  # as in `tgs train --help | head`
+        sys.exit(1)
     except (TgsError, OSError) as error:
         say(f"error: {error}")
         sys.exit(1)

@@ -76,7 +76,8 @@ def export(options: ExportOptions) -> None:
     files = paths.values() or [options.out]
     size, before = sum(file.stat().st_size for file in files), run.file.stat().st_size
     ratio = f", {before / size:,.1f} times smaller" if options.format == "compact" else ""
-    print(f"Wrote {options.out}: {size / 1e6:,.2f} MB{ratio}")
+    parts = f" in {len(files):,} files" if len(files) > 1 else ""
+    print(f"Wrote {options.out}: {size / 1e6:,.2f} MB{parts}{ratio}")
     _print_cost(model, draw, frames, capture)
 
 
@@ -122,7 +123,7 @@ def _print_cost(model: "Model", draw: "Draw", frames: range, capture: "Capture |
         )
         print(
             f"PSNR on a sample of the held-out photos: {after:.2f} dB, "
-            f"from {before:.2f} ({after - before:+.2f})"
+            f"from {before:.2f} ({after - before:+z.2f})"
         )
 
 

@@ -35,7 +35,8 @@ def render(options: RenderOptions) -> None:
     film = plan_film(model, options)
     images = (depth_images if options.depth else color_images)(model, film)
     write_frames(options.out, track(images, "Rendering", film.length), film.length, model.fps)
-    say(f"Rendered {film.length:,} frames on {backend} to {options.out}")
+    place = f"the folder {options.out}, as PNGs" if options.out.is_dir() else options.out
+    say(f"Rendered {film.length:,} frames on {backend} to {place}")
 
 
 def main(args: Sequence[str] | None = None) -> None:

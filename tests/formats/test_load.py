@@ -76,7 +76,12 @@ def test_foreign_files_are_named(cpu, tmp_path):
     (tmp_path / "f.ply").write_text(header.format(10**15, "float x"))
     (tmp_path / "frames").mkdir()
     WRITERS["ply"](sample_model("tad"), tmp_path / "frames" / "frame_000000.ply")
+    (tmp_path / "stopped/checkpoint").mkdir(parents=True)
+    (tmp_path / "runs/one").mkdir(parents=True)
+    (tmp_path / "runs/one/model.safetensors").touch()
     messages = {
+        "stopped": "--resume",
+        "runs": "such as .*one",
         "a.pth": "is not a tgs model, a compact file or a 3DGS .ply",
         "b.safetensors": "is not a tgs model",
         "c.safetensors": "is not a tgs model",

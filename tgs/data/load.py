@@ -62,8 +62,8 @@ def _starting_points(plan: "Plan", options: DataOptions) -> np.ndarray | None:
     leaks = [name for name in plan.split.val + plan.split.test if name in source.seen_by]
     if leaks and not options.dataset_points:
         say(
-            f"The dataset's points are not used, as held-out camera {leaks[0]} may have shaped "
-            "them. --dataset-points uses them."
+            f"The calibration's points may show held-out camera {leaks[0]}'s view, so seeds come "
+            "from the training cameras alone."
         )
         return None
     points = source.read()

@@ -21,6 +21,11 @@ from tgs.data.sanity import find_faults
 from tgs.data.shot import Shot
 
 _PAIRS_SHOWN = 4
+_ALPHA_MEANS = {
+    "none": "every pixel counts",
+    "matte": "the scene's own opacity",
+    "ignore": "masked pixels, and any borders that undistortion leaves, do not count",
+}
 
 
 def report(options: DataOptions, picture: Path | None) -> list[str]:
@@ -67,7 +72,7 @@ def _summary(capture: Capture) -> Iterator[str]:
     yield f"cameras  {len(capture.train)} train, {len(capture.val)} val, {len(capture.test)} test"
     first, count = capture.first_frame, capture.frame_count
     yield f"frames   {count} ({first} to {first + count}) at {capture.fps:.5g} FPS"
-    yield f"alpha    {capture.alpha}"
+    yield f"alpha    {capture.alpha}: {_ALPHA_MEANS[capture.alpha]}"
 
 
 def _costs(plan: Plan, options: DataOptions) -> tuple[list[str], list[str]]:

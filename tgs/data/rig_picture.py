@@ -12,6 +12,8 @@ from tgs.files import atomic
 
 _COLORS = {"train": "tab:blue", "val": "tab:orange", "test": "tab:green", "doubtful": "tab:red"}
 _MOST_LABELS = 64
+# Steep, because cameras mostly stand in level rows.
+_LABEL_STYLE = {"fontsize": 8, "rotation": -65, "rotation_mode": "anchor", "va": "center"}
 
 
 def draw_rig(capture: Capture, doubtful: Collection[str], path: Path) -> None:
@@ -31,6 +33,7 @@ def draw_rig(capture: Capture, doubtful: Collection[str], path: Path) -> None:
     ):
         plot.set(title=f"From {title}")
         plot.set_aspect("equal", adjustable="datalim")
+        plot.margins(0.12)
         plane = axes[:, [0, upward]]
         for part, track in tracks:
             color = _COLORS["doubtful" if track.name in doubtful else part]
@@ -38,7 +41,7 @@ def draw_rig(capture: Capture, doubtful: Collection[str], path: Path) -> None:
             plot.plot(*np.stack([at, at + reach * ahead]).transpose(2, 0, 1), color=color, lw=1)
             plot.plot(*at.T, "o", color=color, markersize=4)
             if len(tracks) <= _MOST_LABELS:
-                plot.text(*at[0], f" {track.name}", fontsize=8, va="top", parse_math=False)
+                plot.text(*at[0], f"  {track.name}", _LABEL_STYLE, parse_math=False)
     legend = [Patch(color=color, label=part) for part, color in _COLORS.items()]
     figure.legend(handles=legend, loc="outside lower center", ncols=len(legend))
     with atomic(path) as scratch:

@@ -25,6 +25,8 @@ def check_out(out: Path, kind: str, source: Path) -> None:
     """An export replaces nothing but an earlier one of its kind."""
     if out.exists() and out.samefile(source):
         raise TgsError(f"{out} is the model being exported: give another --out")
+    if _KIND_OF_SUFFIX.get(out.suffix.lower(), kind) != kind:
+        raise TgsError(f"{out} would hold {kind} data under another format's name")
     if out.is_dir() and kind != "ply":
         raise TgsError(f"{out} is a folder: give a file's name, such as {out / _EXAMPLES[kind]}")
     if out.is_file() and out.stat().st_size and format_of(out) != kind:
@@ -32,6 +34,7 @@ def check_out(out: Path, kind: str, source: Path) -> None:
 
 
 _EXAMPLES = {"splatv": "scene.splatv", "compact": "scene.tgs"}
+_KIND_OF_SUFFIX = {".ply": "ply", ".splatv": "splatv", ".tgs": "compact"}
 
 
 def ply_paths(out: Path, frames: range) -> dict[int, Path]:

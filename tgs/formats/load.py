@@ -14,8 +14,8 @@ def load(path: str | Path) -> Model:
     """Open a run folder, a model file, a compact file or a static 3DGS .ply."""
     path = Path(path)
     if path.is_dir():
-        if not (path / file.FILE_NAME).exists() and any(path.glob("*.ply")):
-            raise TgsError(f"{path} is not a run folder: give one of its .ply files")
+        if not (path / file.FILE_NAME).exists():
+            _explain_folder(path)
         path /= file.FILE_NAME
     found = format_of(path)
     if found == "compact":
@@ -28,6 +28,15 @@ def load(path: str | Path) -> Model:
         cause = "is not" if path.stat().st_size else "is empty, and so not"
         raise TgsError(f"{path} {cause} a tgs model, a compact file or a 3DGS .ply")
     return file.read(path)[0]
+
+
+def _explain_folder(folder: Path) -> None:
+    if any(folder.glob("*.ply")):
+        raise TgsError(f"{folder} is not a run folder: give one of its .ply files")
+    if (folder / "checkpoint").is_dir():
+        raise TgsError(f'{folder} is unfinished: run tgs train --out "{folder}" --resume')
+    if runs := sorted(folder.glob(f"*/{file.FILE_NAME}")):
+        raise TgsError(f'{folder} is not a run, but holds some, such as "{runs[0].parent}"')
 
 
 def format_of(path: Path) -> str | None:

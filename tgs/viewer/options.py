@@ -18,4 +18,4 @@ class Address:
 
 def require_viser() -> None:
     if find_spec("viser") is None:
-        raise TgsError("the viewer needs viser: install tgs's `view` extra, or `pip install viser`")
+        raise TgsError("the viewer needs viser: run `pip install viser`")

@@ -97,7 +97,7 @@ class Visitor:
         self._on(self._camera.on_update, self._jump)
         self._on(gui.add_button("Back to this camera").on_click, self._jump)
         with gui.add_folder("Camera path"):
-            self._gap = gui.add_number("Seconds", 2.0, min=0.1, step=0.1, hint="From the last one")
+            self._gap = gui.add_number("Seconds", 2.0, min=0.1, step=0.1, hint="Since the last key")
             self._on(gui.add_button("Add keyframe").on_click, self._add_keyframe)
             self._on(gui.add_button("Remove the last").on_click, self._remove_keyframe)
             self._on(gui.add_button("Save path").on_click, self._save_path)

@@ -45,7 +45,10 @@ def test_bare_videos_name_the_command(scene):
 
 def test_a_parent_folder_points_inside(scene):
     rigs.write_n3dv(scene / "steak", rig())
-    with pytest.raises(TgsError, match=r"try --data .*steak"):
+    rigs.write_n3dv(scene / "the salmon", rig())
+    with pytest.raises(
+        TgsError, match=r'holds 2. Try:\n  --data ".*steak"\n  --data ".*the salmon"'
+    ):
         load(scene)
 
 

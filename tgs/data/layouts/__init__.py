@@ -62,8 +62,9 @@ def choose_layout(options: DataOptions) -> tuple[Layout, list[str]]:
     if not folder.is_dir():
         raise TgsError(
             f"{folder} {'is not a folder' if folder.exists() else 'does not exist'}. --data takes "
-            "`demo` or a dataset's folder, such as a Neural 3D Video scene (cam00.mp4, cam01.mp4, "
-            f"... and poses_bounds.npy) from {_N3DV_DOWNLOAD}"
+            "`demo` or a folder, in quotes if its name has spaces: your own videos after "
+            "`tgs calibrate`, or a dataset such as a Neural 3D Video scene (cam00.mp4, ... and "
+            f"poses_bounds.npy) from {_N3DV_DOWNLOAD}"
         )
     candidates = [layout for layout in LAYOUTS if options.layout in (None, layout.name)]
     if not candidates:
@@ -78,9 +79,10 @@ def choose_layout(options: DataOptions) -> tuple[Layout, list[str]]:
 
 
 def _no_match(folder: Path, candidates: list[Layout]) -> str:
-    for inner in entries(folder)[:100]:
-        if inner.is_dir() and any(layout.locate(inner) for layout in candidates):
-            return f"{folder} is not a dataset, but holds one: try --data {inner}"
+    inners = [each for each in entries(folder)[:100] if each.is_dir()]
+    if scenes := [each for each in inners if any(layout.locate(each) for layout in candidates)]:
+        flags = "".join(f'\n  --data "{scene}"' for scene in scenes)
+        return f"{folder} is not a dataset, but holds {len(scenes)}. Try:{flags}"
     if len(candidates) > 1 and videos_in(folder):
         return f'{folder} has videos but no calibration. Run: tgs calibrate --videos "{folder}"'
     looked_for = "".join(f"\n  {layout.name:<12} {layout.holds}" for layout in candidates)
