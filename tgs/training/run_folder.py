@@ -44,8 +44,10 @@ class RunFolder:
         if overwrite:
             return
         if self.is_finished:
-            raise TgsError(f"{self.path} holds a finished run, which cannot be trained further: give another "
-                "--out, or --overwrite")
+            raise TgsError(
+                f"{self.path} holds a finished run, which cannot be trained further: give another "
+                "--out, or --overwrite"
+            )
         if self.can_resume and not resume:
             raise TgsError(f"{self.path} holds an unfinished run: give --resume, or --overwrite")
 
