@@ -73,7 +73,8 @@ def time_calls(run: Path) -> Iterator[tuple[str, float]]:
     model = tgs.load(run)
     camera, player, frame = model.cameras["cam00"], model.player(), model.frame_count / 4
     part, frame_in_part = model.around(frame)
-    plain = [tensor.requires_grad_() for tensor in part.snapshot(frame_in_part)]
+    plain = part.snapshot(frame_in_part)
+    plain.means.requires_grad_()
     part.parameters()
     calls: dict[str, Callable[[], Any]] = {
         "tgs.load": lambda: tgs.load(run),
