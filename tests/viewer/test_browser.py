@@ -162,7 +162,9 @@ def test_an_unvisited_viewer_never_reads_the_model(tmp_path):
         assert not watch.viewer.visitors
 
 
-def test_ctrl_c_ends_a_pause_and_reaches_the_trainer(tmp_path):
+def test_ctrl_c_ends_a_pause_and_reaches_the_trainer(tmp_path, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's & ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     with watching(ANY_PORT, tmp_path) as watch:
         watch.is_paused = True
         with pytest.raises(KeyboardInterrupt), watch._resuming_on_signals():
