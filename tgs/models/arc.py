@@ -31,6 +31,3 @@ class ArcGaussians(Gaussians):
     def live_for(self, seconds: float) -> None:
         self["radius"].zero_()
         self["log_widths"].copy_((seconds / self.width_unit() / self.fade_reach()).log())
-
-    def width_unit(self) -> float:
-        return self.constants["period"]

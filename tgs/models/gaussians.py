@@ -152,8 +152,8 @@ class Gaussians:
         return (self.opacities()[:, None] / MIN_ALPHA).log().sqrt()
 
     def width_unit(self) -> float:
-        """The seconds in one unit of the slice's `width`."""
-        return 1.0
+        """The seconds in one unit of the slice's `width`: the kind's period, if it has one."""
+        return self.constants.get("period", 1.0)
 
     def restlessness(self) -> torch.Tensor:
         """[N] from 0 to 1: how fast and short-lived each is, which earns it copies."""

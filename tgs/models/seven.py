@@ -76,9 +76,6 @@ class SevenDGaussians(Gaussians):
         self["log_scale"].add_(0.3 * self.noise(3, generator))
         self["shear"].copy_(0.3 * self.noise(3, generator))
 
-    def width_unit(self) -> float:
-        return self.constants["period"]
-
     def must_split(self, clip: Clip) -> torch.Tensor:
         """The temporal split: ‖Σ_pt‖ and √Σₜ are both large, with time measured in clips."""
         width = self["log_width"][:, 0].exp()

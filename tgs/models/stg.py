@@ -35,8 +35,5 @@ class SpacetimeGaussians(Gaussians):
     def live_for(self, seconds: float) -> None:
         self["log_width"].copy_((seconds / self.width_unit() / self.fade_reach()).log())
 
-    def width_unit(self) -> float:
-        return self.constants["period"]
-
     def limits(self, options: MethodOptions) -> Limits:
         return {"log_width": LOG_WIDTHS}

@@ -39,9 +39,6 @@ class TadGaussians(Gaussians):
         warped = k["near_slope"] * near + k["far_slope"] * (seconds / k["period"] - near)
         self["log_widths"].copy_((warped / self.fade_reach()).log())
 
-    def width_unit(self) -> float:
-        return self.constants["period"]
-
     def limits(self, options: MethodOptions) -> Limits:
         return {"log_widths": (-math.inf, math.log(options.tad.max_width))}
 
