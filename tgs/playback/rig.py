@@ -34,7 +34,6 @@ class Rig:
         side = _unit(np.cross(self.up, offsets[middle] + 1e-6 * poses[middle, :3, 1]))
         self._axes = np.stack([np.cross(side, self.up), side, self.up])
         self._azimuths, self._elevations = self._angles(offsets)
-        self._aims = self._angles(-forwards)
         self._radii = np.linalg.norm(offsets, axis=1)
         self.distance = float(np.median(self._radii))
 
@@ -43,6 +42,11 @@ class Rig:
         self._is_ring = gaps.max() < _WIDEST_GAP or len(cameras) == 1
         self._half_arc = np.pi if self._is_ring else np.pi - gaps.max() / 2
         self._heading = 0 if self._is_ring else ordered[gaps.argmax()] - self._half_arc
+
+        pans, tilts = self._angles(-forwards)
+        pans = (pans - self._heading + np.pi) % (2 * np.pi) - np.pi + self._heading
+        self._pan_range = (-np.inf, np.inf) if self._is_ring else (pans.min(), pans.max())
+        self._tilt_range = tilts.min(), tilts.max()
 
     def orbit(self, progress: float) -> Camera:
         """Once around a ring of cameras, or there and back along an arc, from 0 to 1."""
@@ -65,11 +69,8 @@ class Rig:
         nearness = np.cos(self._azimuths - azimuth)
         radius = np.average(self._radii, weights=np.exp(20 * (nearness - nearness.max())))
         position = self.focus + radius * self._direction(azimuth, elevation)
-        pans, tilts = self._aims
-        pans = (pans - self._heading + np.pi) % (2 * np.pi) - np.pi + self._heading
-        pan = azimuth if self._is_ring else np.clip(azimuth, pans.min(), pans.max())
-        back = self._direction(pan, np.clip(elevation, tilts.min(), tilts.max()))
-        pose = look_at(position, position - back, self.up)
+        pan, tilt = np.clip(azimuth, *self._pan_range), np.clip(elevation, *self._tilt_range)
+        pose = look_at(position, position - self._direction(pan, tilt), self.up)
         lens = self.lens
         return replace(lens, cx=lens.width / 2, cy=lens.height / 2, world_to_camera=pose)
 
