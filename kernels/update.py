@@ -157,10 +157,8 @@ def update_cloud(
                 if ti.static("opacity_logit" in motion.fields):
                     slope = g.opacity * sigmoid(-row.opacity_logit)
                     d_row.opacity_logit += penalties[OPACITY_PENALTY] * slope
-                gradient, corrections = (
-                    flatten(motion.row, d_row),
-                    bias_corrections(betas, seen.steps),
-                )
+                gradient = flatten(motion.row, d_row)
+                corrections = bias_corrections(betas, seen.steps)
                 if ti.static(motion.brevity_backward):
                     d_brevity = motion.brevity_backward(row, settings)
                     gradient += penalties[BREVITY_PENALTY] * flatten(motion.row, d_brevity)

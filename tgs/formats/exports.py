@@ -25,16 +25,16 @@ def check_out(out: Path, kind: str, source: Path) -> None:
     """An export replaces nothing but an earlier one of its kind."""
     if out.exists() and out.samefile(source):
         raise TgsError(f"{out} is the model being exported: give another --out")
-    if _KIND_OF_SUFFIX.get(out.suffix.lower(), kind) != kind:
+    if out.suffix.lower() in set(_SUFFIXES.values()) - {_SUFFIXES[kind]}:
         raise TgsError(f"{out} would hold {kind} data under another format's name")
     if out.is_dir() and kind != "ply":
-        raise TgsError(f"{out} is a folder: give a file's name, such as {out / _EXAMPLES[kind]}")
+        example = out / f"scene{_SUFFIXES[kind]}"
+        raise TgsError(f"{out} is a folder: give a file's name, such as {example}")
     if out.is_file() and out.stat().st_size and format_of(out) != kind:
         raise TgsError(f"{out} exists and is not a {kind} file: give another --out")
 
 
-_EXAMPLES = {"splatv": "scene.splatv", "compact": "scene.tgs"}
-_KIND_OF_SUFFIX = {".ply": "ply", ".splatv": "splatv", ".tgs": "compact"}
+_SUFFIXES = {"ply": ".ply", "splatv": ".splatv", "compact": ".tgs"}
 
 
 def ply_paths(out: Path, frames: range) -> dict[int, Path]:
