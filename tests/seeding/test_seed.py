@@ -3,13 +3,14 @@ from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
+import torch
 from scipy.spatial import KDTree
 
 from tests.seeding import scene
 from tgs.config.seeding import SeedOptions
 from tgs.errors import TgsError
-from tgs.seeding import segment
-from tgs.seeding.seed import seed_capture
+from tgs.seeding import background, segment
+from tgs.seeding.seed import seed_capture, seed_moving
 
 RIG = [scene.fixed(place) for place in scene.PLACES]
 
@@ -42,6 +43,19 @@ def test_finds_the_wall_and_the_moving_card(backend):
     assert not wall.velocities.any() and not wall.frames.any()
     for frame in 0, 10, 20:
         check_card(seeds.moving, frame)
+
+
+def test_a_known_background_is_not_matched_again(cpu, monkeypatch):
+    def wall_with_a_hole(camera):
+        depth = scene.WALL_Z / scene.rays(camera)[..., 2]
+        depth[20:40, 30:60] = 0
+        return torch.from_numpy(depth)
+
+    usual = seed(RIG).moving
+    monkeypatch.delattr(background, "_match")
+    moving = seed_moving(scene.capture(RIG), [10], wall_with_a_hole, SeedOptions(), 0)
+    check_card(moving, 10)
+    assert np.median(moving.spacing) == pytest.approx(np.median(usual.spacing), rel=0.1)
 
 
 def test_the_wall_is_covered_once_with_no_holes(cpu):

@@ -1,9 +1,12 @@
 """The static scene: a depth for every cell of every view, matched where possible, else filled."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tgs.camera import Camera
 from tgs.kernels.stereo import CELL, RADIUS
 from tgs.seeding import stereo
 from tgs.seeding.frames import StereoRig
@@ -15,16 +18,31 @@ COARSE_PIXELS = 15_000
 ANY_DEPTH = 1e30
 MIN_MARGIN = 0.03  # a cell that matches no better than this at its depth has no texture to match
 
+DepthOf = Callable[[Camera], Tensor]
+"""[H, W] the z of the background at each of a camera's pixels. 0 or NaN where it is unknown."""
+
 
 def find_background(rig: StereoRig, given: Tensor) -> Surface:
     """The rig's static background. `given` [n, 3] points stand in where matching fails."""
-    views, images, unstable = rig.views, tensor(rig.median) / 255, at_cells(rig.unstable)
-    near, fallback = rig.depth_limits()
-    matched = _match(views, images, near)
+    views, images = rig.views, tensor(rig.median) / 255
+    matched = _match(views, images, rig.depth_limits()[0])
     reliable = stereo.consistent(views, matched, TOLERANCE)
     reliable = reliable.fmax(stereo.consistent(views, matched, TOLERANCE / 2, min_views=1))
     reliable = reliable.where(reliable.isfinite(), views.depth_of(given, reliable))
+    return _completed(rig, images, reliable)
 
+
+def known_background(rig: StereoRig, depth_of: DepthOf) -> Surface:
+    """The same, with no matching."""
+    images = tensor(rig.median) / 255
+    maps = [at_cells(depth_of(camera)[None]).to(images, copy=True) for camera in rig.views.cameras]
+    depth = torch.cat(maps)
+    return _completed(rig, images, depth.where((depth > 0) & depth.isfinite(), torch.nan))
+
+
+def _completed(rig: StereoRig, images: Tensor, reliable: Tensor) -> Surface:
+    """A surface from depth maps with gaps."""
+    views, unstable, fallback = rig.views, at_cells(rig.unstable), rig.depth_limits()[1]
     # Where the median image is unreliable, drop depths well in front of their neighbours: they
     # are remains of moving objects.
     surroundings = fill(reliable.where(~unstable, torch.nan), fallback)

@@ -11,7 +11,7 @@ from tgs.config.seeding import SeedOptions
 from tgs.data.capture import Capture, evenly
 from tgs.errors import TgsError
 from tgs.seeding import points, segment, stereo, visual_hull
-from tgs.seeding.background import find_background
+from tgs.seeding.background import DepthOf, find_background, known_background
 from tgs.seeding.frames import StereoRig
 from tgs.seeding.moving import MotionSeeder
 from tgs.seeding.points import Points, Seeds
@@ -27,6 +27,26 @@ def seed_capture(
     capture: Capture, centres: Sequence[float], options: SeedOptions, seed: int
 ) -> Seeds:
     """The background once, and what moves at each of `centres`, which are frame numbers."""
+    return _seed(capture, centres, options, seed, None)
+
+
+def seed_moving(
+    capture: Capture, centres: Sequence[float], depth_of: DepthOf, options: SeedOptions, seed: int
+) -> Points:
+    """The moving points of `seed_capture`, before a background whose depth is known.
+
+    The background's points still count towards `options.max_points`.
+    """
+    return _seed(capture, centres, options, seed, depth_of).moving
+
+
+def _seed(
+    capture: Capture,
+    centres: Sequence[float],
+    options: SeedOptions,
+    seed: int,
+    depth_of: DepthOf | None,
+) -> Seeds:
     check_options(options)
     rng = np.random.default_rng(seed)
     centres = list(centres) if capture.frame_count > 1 else []
@@ -42,7 +62,9 @@ def seed_capture(
     given = np.zeros((0, 6)) if capture.points is None else capture.points
     given = given[np.isfinite(given).all(1)]
     given = given[evenly(len(given), count // 4)]
-    background = find_background(rig, tensor(given[:, :3]))
+    background = (
+        known_background(rig, depth_of) if depth_of else find_background(rig, tensor(given[:, :3]))
+    )
     static, stride = _sample_background(background, given, count, rng)
     static = points.thin(static, min(int(1.1 * count), options.max_points), rng)
 
