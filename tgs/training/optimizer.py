@@ -10,11 +10,14 @@ from tgs.config.schema import Recipe
 from tgs.kernels.core.launch import Launch
 from tgs.kernels.optim import statistics
 from tgs.kernels.optim.adam import EPSILON
+from tgs.kernels.optim.clamp import clamp_columns
 from tgs.kernels.slices import network
-from tgs.methods.gaussians import Gaussians
+from tgs.methods.gaussians import Gaussians, Limits
 from tgs.splatting.device_gaussians import DeviceGaussians
 from tgs.splatting.pipeline import Pipeline
 from tgs.splatting.update import Update, named_stats
+
+_LARGEST = torch.finfo(torch.float32).max
 
 
 @dataclass(eq=False)
@@ -113,6 +116,15 @@ class Optimizer:
             self._dense.step(self.device_group, self.update, number)
         if self.device_group.weights:
             self._step_weights(self._weights_rate)
+
+    def clamp(self, limits: Limits) -> None:
+        """Put these fields back within their ranges, on the device."""
+        launch = Launch(clamp_columns, self.device_group.parameters.array)
+        for name, (low, high) in limits.items():
+            columns = self.group.columns[name]
+            launch(columns.start, columns.stop, max(low, -_LARGEST), min(high, _LARGEST))
+        if limits:
+            self.device_group.refresh()
 
     def state(self) -> GroupState:
         """As it stands. On Vulkan and Metal, this copies every table from the device."""

@@ -126,9 +126,11 @@ class Trainer:
             for optimizer in state.optimizers:
                 self._clearance.clear(optimizer.device_group)
         # On Vulkan and Metal, editing takes every table to the host and back.
-        if any(changes) or any(each.group.limits(self.recipe) for each in state.optimizers):
+        if any(changes):
             with state.editing() as groups:
                 self._edit(groups, *changes)
+        for optimizer in state.optimizers:
+            optimizer.clamp(optimizer.group.limits(self.recipe))
 
     def _edit(
         self, groups: list[GroupState], densifies: bool, replaces: bool, resets: bool
@@ -141,8 +143,6 @@ class Trainer:
         for each in groups:
             if resets:
                 reset_opacity(each)
-            for name, (low, high) in each.group.limits(self.recipe).items():
-                each.group[name].clamp_(low, high)
 
     def _image_side(self, step: int) -> float:
         """The root of the area of the images that this step trained on."""
