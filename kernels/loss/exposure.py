@@ -41,7 +41,13 @@ def correct(exposure: Array, camera: Int, color: Int, total: Vec3, rate: Float) 
 
 @ti.kernel
 def finish(
-    totals: Array, exposure: Array, counters: Array, losses: Array, camera: Int, rate: Float
+    totals: Array,
+    exposure: Array,
+    counters: Array,
+    losses: Array,
+    camera: Int,
+    rate: Float,
+    is_fixed: Int,
 ):
     """Add the step's loss to `losses`, a sum for each colour, and count the step."""
     for color in range(3):
@@ -56,6 +62,7 @@ def finish(
                 counters[STEPS] += 1
             if is_finite(total.sum()):
                 losses[color] += total[LOSS]
-                correct(exposure, camera, color, total, rate)
+                if not is_fixed:
+                    correct(exposure, camera, color, total, rate)
             elif color == 0:
                 counters[SKIPPED] += 1

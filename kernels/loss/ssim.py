@@ -8,19 +8,14 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from tgs.kernels.core.runtime import LANES, Float, Value, ti
+from tgs.kernels.core.runtime import Float, Value, ti
 
 RADIUS = 5
 _BELL = [math.exp(-(i * i) / (2 * 1.5**2)) for i in range(-RADIUS, RADIUS + 1)]
 WINDOW = [value / sum(_BELL) for value in _BELL]
 C1, C2 = 0.01**2, 0.03**2
 
-# The loss's working images have a border of zeros, so that no read needs a test.
-BORDER_Y, BORDER_X = 8, LANES  # more than RADIUS, to keep rows and columns aligned
-# Their planes: render and truth, each times the pixel's weight, and the weight.
-RENDER, TRUTH, WEIGHT = 0, 3, 6
-PLANES = 7
-DERIVATIVES = 3  # planes for each colour: SSIM's by the mean, the squares and the cross term
+DERIVATIVES = 3  # of SSIM: by the mean, the squares and the cross term
 
 # Each colour has this many rows of partial totals, so that atomic adds seldom meet.
 TOTAL_SLOTS = 32

@@ -1,74 +1,130 @@
-"""Lay a render and its 8-bit target side by side for the loss: a thread for each pixel."""
+"""What the loss compares: the corrected render and the 8-bit target, each times a pixel's weight.
 
-from tgs.kernels.core.runtime import Array, Int, Static, Vec3, Vec4, backend, ti
-from tgs.kernels.core.view import read_view
+Pixels beyond the image weigh 0. So, if `drawn_only`, do those of tiles with an empty list.
+"""
+
+from typing import Any, NamedTuple
+
+from tgs.kernels.core.conventions import TILE
+from tgs.kernels.core.runtime import Array, Int, Static, Value, Values, ti
+from tgs.kernels.core.view import BACKGROUND
 from tgs.kernels.loss.exposure import GAIN, OFFSET
-from tgs.kernels.loss.ssim import BORDER_X, BORDER_Y, RENDER, TRUTH, WEIGHT
+from tgs.kernels.raster.tiles import LENGTH
+
+RENDER, TRUTH, WEIGHT = 0, 3, 6  # where these are laid out as planes
+PLANES = 7
+
+
+class Inputs(NamedTuple):
+    """What the loss's kernels read, as they hand it to their functions."""
+
+    alpha: str
+    image: Any
+    view: Any
+    exposure: Any
+    tiles: Any
+    width: Any
+    height: Any
+    camera: Any
+    shrink: Any
+    drawn_only: Any
+    target: Any
 
 
 @ti.func
-def read_target(alpha: Static, target: Array, y: Int, x: Int) -> Vec4:
-    """Premultiplied RGBA."""
-    color = Vec3(*[ti.cast(target[y, x, c], ti.i32) for c in ti.static(range(3))]) * (1 / 255)
-    opacity = 1.0
-    if ti.static(alpha != "none"):
-        opacity = ti.cast(target[y, x, 3], ti.i32) * (1 / 255)
-    return Vec4(color * opacity, opacity)
+def tile_counts(inputs: Static, y: Int, x: Int) -> Int:
+    """Whether this pixel is in the image, and in a tile that counts."""
+    counts = 0
+    if (y >= 0) & (y < inputs.height) & (x >= 0) & (x < inputs.width):
+        counts = 1
+        if inputs.drawn_only:
+            tile = (y >> 5) * ((inputs.width + TILE - 1) >> 5) + (x >> 5)
+            counts = ti.min(inputs.tiles[tile, LENGTH], 1)
+    return counts
 
 
 @ti.func
-def prepare_pixel(
-    alpha: Static, with_error: Static, arrays: Static, camera: Int, downscale: Int, y: Int, x: Int
-) -> None:
-    image, view, exposure, planes, gradient, target = ti.static(arrays)
-    pixel = read_target(alpha, target, y * downscale, x * downscale)
-    if downscale > 1:
-        pixel = Vec4(0.0)
-        for j in range(downscale):
-            for i in range(downscale):
-                pixel += read_target(alpha, target, y * downscale + j, x * downscale + i)
-        pixel /= downscale * downscale
-    truth, weight = pixel.xyz, 1.0
-    if ti.static(alpha == "matte"):
-        truth += (1 - pixel.w) * read_view(view).background
-    if ti.static(alpha == "ignore"):
-        weight = pixel.w
-    render = weight * Vec3(
-        *[
-            image[c, y, x] * (1 + exposure[camera, c, GAIN]) + exposure[camera, c, OFFSET]
-            for c in ti.static(range(3))
-        ]
-    )
-    for c in ti.static(range(3)):
-        planes[RENDER + c, y + BORDER_Y, x + BORDER_X] = render[c]
-        planes[TRUTH + c, y + BORDER_Y, x + BORDER_X] = truth[c]
-    planes[WEIGHT, y + BORDER_Y, x + BORDER_X] = weight
-    if ti.static(with_error):
-        gradient[gradient.shape[0] - 1, y, x] = ti.abs(render - truth).sum() / 3
+def corrected(inputs: Static, color: Int, render: Value) -> Value:
+    gain = 1 + inputs.exposure[inputs.camera, color, GAIN]
+    return render * gain + inputs.exposure[inputs.camera, color, OFFSET]
+
+
+@ti.func
+def read_truth(inputs: Static, colors: Static, ys: Static, xs: Static) -> Values:
+    """Of some pixels in the image: a list of truths for each colour, and a list of weights.
+
+    A pixel's truth is the mean of shrink × shrink pixels of the target.
+    """
+    target = ti.static(inputs.target)
+    pixels = ti.static(range(len(ys)))
+    side = inputs.shrink
+    sums = [[0.0 for _ in ti.static(pixels)] for _ in ti.static(colors)]
+    cover = [0.0 for _ in ti.static(pixels)]
+    share = 1 / (255.0 * side * side)
+    row, column = 0, 0
+    while row < side:  # outermost, so that all the pixels' loads are in flight together
+        for i in ti.static(pixels):
+            y, x, factor = ys[i] * side + row, xs[i] * side + column, share
+            if ti.static(inputs.alpha != "none"):
+                opacity = ti.cast(target[y, x, 3], ti.i32) * share
+                cover[i] += opacity
+                factor = opacity * (1 / 255)
+            for c in ti.static(range(len(colors))):
+                sums[c][i] += ti.cast(target[y, x, colors[c]], ti.i32) * factor
+        column += 1
+        if column == side:
+            row, column = row + 1, 0
+    for i in ti.static(pixels):
+        if ti.static(inputs.alpha == "matte"):
+            for c in ti.static(range(len(colors))):
+                sums[c][i] += (1 - cover[i]) * inputs.view[BACKGROUND + colors[c]]
+        if ti.static(inputs.alpha != "ignore"):
+            cover[i] = 1.0
+    return sums, cover
+
+
+@ti.func
+def read_column(inputs: Static, color: Int, top: Int, x: Int, count: Static) -> Values:
+    """Lists of the render, truth and weight of up to 31 pixels, which may leave the image."""
+    rows = ti.static(range(count))
+    in_upper = ti.min(TILE - (top & (TILE - 1)), count)
+    upper = (1 << in_upper) - 1
+    counted = tile_counts(inputs, top, x) * upper | tile_counts(inputs, top + in_upper, x) * ~upper
+    counted &= (1 << ti.math.clamp(inputs.height - top, 0, count)) - 1
+    column = ti.math.clamp(x, 0, inputs.width - 1)
+    ys = [ti.math.clamp(top + j, 0, inputs.height - 1) for j in ti.static(rows)]
+    renders = [inputs.image[color, ys[j], column] for j in ti.static(rows)]
+    truths, weights = read_truth(inputs, [color], ys, [column for _ in ti.static(rows)])
+    for j in ti.static(rows):
+        counts = (counted & (1 << j)) != 0
+        renders[j] = ti.select(counts, corrected(inputs, color, renders[j]) * weights[j], 0.0)
+        truths[0][j] = ti.select(counts, truths[0][j], 0.0)
+        weights[j] = ti.select(counts, weights[j], 0.0)
+    return renders, truths[0], weights
 
 
 @ti.kernel
-def prepare(
+def lay_out(
+    planes: Array,
     alpha: Static,
-    with_error: Static,
     image: Array,
     view: Array,
     exposure: Array,
-    planes: Array,
-    gradient: Array,
+    tiles: Array,
     width: Int,
     height: Int,
     camera: Int,
-    downscale: Int,
+    shrink: Int,
+    drawn_only: Int,
     target: Array,
 ):
-    """Each pixel's truth is the mean of downscale × downscale pixels of the target."""
-    arrays = ti.static((image, view, exposure, planes, gradient, target))
-    if ti.static(backend().simd):
-        ti.loop_config(block_dim=8)
-        for y in range(height):
-            for x in range(width):
-                prepare_pixel(alpha, with_error, arrays, camera, downscale, y, x)
-    else:
-        for i in range(height * width):
-            prepare_pixel(alpha, with_error, arrays, camera, downscale, i // width, i % width)
+    """As PLANES planes, for losses in torch."""
+    inputs = ti.static(
+        Inputs(
+            alpha, image, view, exposure, tiles, width, height, camera, shrink, drawn_only, target
+        )
+    )
+    for color, y, x in ti.ndrange(3, height, width):
+        render, truth, weight = read_column(inputs, color, y, x, 1)
+        planes[RENDER + color, y, x], planes[TRUTH + color, y, x] = render[0], truth[0]
+        planes[WEIGHT, y, x] = weight[0]

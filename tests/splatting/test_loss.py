@@ -6,6 +6,7 @@ from tests.scenes import assert_same_gradient, camera_of
 from tgs.backend.buffer import late_argument
 from tgs.kernels.core.view import SKIPPED, STEPS
 from tgs.kernels.raster.splat import Channels
+from tgs.kernels.raster.tiles import LENGTH
 from tgs.splatting.loss import ImageLoss
 from tgs.splatting.pipeline import Pipeline
 from tgs.splatting.view import View
@@ -55,6 +56,32 @@ def test_matches_the_reference(backend, size, alpha, shrink):
     assert loss.take_total() == pytest.approx(expected.item(), rel=1e-4)
     assert_same_gradient(gradient_of(canvas)[..., :3], render.grad)
     assert_same_gradient(gradient_of(canvas)[..., -1], error.detach())
+
+
+def test_tiles_with_empty_lists_can_be_left_out(backend):
+    pipeline, loss, canvas, render, target = setup(150, 99)
+    loss.exposure_rate = 0.1
+    loss(canvas, late_argument(target))  # leaves its work in the tiles that are then left out
+    loss.take_total()
+    exposure = loss.exposure.read().cpu().clone()
+
+    drawn = torch.tensor([[1, 0, 0, 0, 1], [0, 1, 1, 0, 0], [0, 0, 1, 0, 1], [1, 0, 0, 0, 1]])
+    tiles, weight = canvas.tiles.read(), drawn.kron(torch.ones(32, 32))
+    tiles[:, LENGTH] = 3 * drawn.flatten()
+    canvas.tiles.write(tiles)
+    canvas.image.write(canvas.image.read().cpu().where(weight > 0, torch.nan))
+    loss(canvas, late_argument(target), drawn_only=True)
+
+    weight = weight[:99, :150, None]
+    corrected = render * (1 + exposure[0, :, 0]) + exposure[0, :, 1]
+    expected = image_loss(corrected, target.double() / 255, weight)
+    expected.backward()
+    assert loss.take_total() == pytest.approx(expected.item(), rel=1e-4)
+    assert_same_gradient(gradient_of(canvas)[..., :3] * weight, render.grad)
+    assert torch.equal(loss.exposure.read().cpu(), exposure)
+    assert pipeline.read_counters()[STEPS] == 2
+    compared = loss.comparison(canvas, 0).render.permute(1, 2, 0).cpu()
+    assert_same_gradient(compared, corrected.detach() * weight)
 
 
 def test_colour_correction_finds_one_cameras_gain_and_offset(backend):

@@ -7,9 +7,9 @@ import torch
 
 from tgs.backend.buffer import Buffer
 from tgs.backend.kernels import kernels
-from tgs.kernels.core import runtime
 from tgs.kernels.core.launch import Launch
-from tgs.kernels.loss import exposure, ssim, target
+from tgs.kernels.core.runtime import backend
+from tgs.kernels.loss import exposure, loss_cpu, ssim, target
 from tgs.splatting.canvas import Canvas
 from tgs.splatting.pipeline import Pipeline
 
@@ -41,22 +41,35 @@ class ImageLoss:
         self._losses = Buffer.zeros(3)
         arrays = (self._totals, self.exposure, pipeline.counters, self._losses)
         self._finish = Launch(exposure.finish, *(buffer.array for buffer in arrays))
-        self._launches: WeakKeyDictionary[Canvas, tuple[Launch, Launch]] = WeakKeyDictionary()
-        self._planes: WeakKeyDictionary[Canvas, Buffer] = WeakKeyDictionary()
+        self._launches: WeakKeyDictionary[Canvas, Launch] = WeakKeyDictionary()
+        self._working: WeakKeyDictionary[Canvas, list[Buffer]] = WeakKeyDictionary()
+        self._last: tuple[Any, ...] = ()
 
-    def __call__(self, canvas: Canvas, pixels: Any, camera: int = 0, shrink: int = 1) -> None:
-        """`pixels` is a kernel's uint8 array [H, W, 3 or 4], `shrink` times the canvas's size."""
+    def __call__(
+        self,
+        canvas: Canvas,
+        pixels: Any,
+        camera: int = 0,
+        shrink: int = 1,
+        drawn_only: bool = False,
+    ) -> None:
+        """`pixels` is a kernel's uint8 array [H, W, 3 or 4], `shrink` times the canvas's size.
+
+        With `drawn_only`, tiles with an empty list weigh 0 and cost almost nothing: their image is
+        not used, and their gradient is not written. The colour correction then does not train.
+        """
         if canvas not in self._launches:
             self._launches[canvas] = self._bind(canvas)
-        prepare, compare = self._launches[canvas]
-        prepare(camera, shrink, pixels)
-        compare(camera)
-        self._finish(camera, self.exposure_rate)
+        self._last = (shrink, int(drawn_only), pixels)
+        self._launches[canvas](camera, *self._last)
+        self._finish(camera, self.exposure_rate, int(drawn_only))
 
     def comparison(self, canvas: Canvas, camera: int) -> Comparison:
-        """Of the last call with this canvas, for further losses to use."""
-        planes = self._planes[canvas].read()[:, ssim.BORDER_Y :, ssim.BORDER_X :]
-        render, truth, weight = planes[:, : canvas.height, : canvas.width].split(3)
+        """Of the last call, for further losses to use."""
+        planes = Buffer.empty(target.PLANES, canvas.height, canvas.width)
+        inputs = self._inputs(canvas, canvas.image.array)
+        Launch(target.lay_out, planes.array, *inputs)(camera, *self._last)
+        render, truth, weight = planes.read().split(3)
         gain = 1 + self.exposure.read()[camera, :, exposure.GAIN, None, None]
         return Comparison(render, truth, weight[0], gain)
 
@@ -82,24 +95,19 @@ class ImageLoss:
         values -= (trends @ trends.T @ values.flatten(1)).view_as(values)
         self.exposure.write(table)
 
-    def _bind(self, canvas: Canvas) -> tuple[Launch, Launch]:
-        bordered = (canvas.padded[0] + 2 * ssim.BORDER_Y, canvas.padded[1] + 2 * ssim.BORDER_X)
-        planes = Buffer.zeros(ssim.PLANES, *bordered)
-        derivatives = Buffer.zeros(
-            3 * ssim.DERIVATIVES, *(bordered if runtime.backend().simd else bordered[::-1])
-        )
-        self._planes[canvas] = planes
-        inputs = (canvas.image, self._view, self.exposure, planes, canvas.gradient)
-        prepare = Launch(
-            target.prepare,
-            *(self._alpha, canvas.channels.error),
-            *(buffer.array for buffer in inputs),
-            *(canvas.width, canvas.height),
-        )
-        compare = Launch(
+    def _inputs(self, canvas: Canvas, image: Any) -> tuple[Any, ...]:
+        """Those of `target.Inputs` that are the same at every call."""
+        arrays = (self._view.array, self.exposure.array, canvas.tiles.array)
+        return (self._alpha, image, *arrays, canvas.width, canvas.height)
+
+    def _bind(self, canvas: Canvas) -> Launch:
+        rows, columns = canvas.padded
+        bordered = (rows + 2 * loss_cpu.BORDER_Y, columns + 2 * loss_cpu.BORDER_X)
+        working = [Buffer.zeros(loss_cpu.WORKING_PLANES, *bordered)] if backend().simd else []
+        self._working[canvas] = working
+        return Launch(
             kernels().image_loss,
-            *(buffer.pixel_array for buffer in (planes, derivatives, canvas.gradient)),
-            *(self.exposure.array, self._totals.array),
-            *(canvas.height, 1 / (3 * canvas.width * canvas.height), self._ssim_weight),
+            *(buffer.pixel_array for buffer in (*working, canvas.gradient)),
+            *(self._totals.array, int(canvas.channels.error), self._ssim_weight),
+            *self._inputs(canvas, canvas.image.pixel_array),
         )
-        return prepare, compare
