@@ -35,5 +35,11 @@ def main() -> None:
     import_module(f"tgs.{args.command}").main(args.flags)
 
 
-if __name__ == "__main__":
+def run() -> None:
+    """`main`, in a process that does nothing else."""
     main()
+    import_module("tgs.cli").exit_quickly()
+
+
+if __name__ == "__main__":
+    run()

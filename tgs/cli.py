@@ -6,10 +6,11 @@ import gc
 import importlib.util
 import inspect
 import io
+import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from pathlib import Path
 from types import NoneType, UnionType
@@ -24,7 +25,9 @@ from tgs.memory import GB, is_out_of_memory, total_memory
 from tgs.ranges import Flag as Flag
 
 Options = TypeVar("Options")
-YOUNG_OBJECTS = 50_000  # between collections; Python's own 700 make start-up a tenth slower
+# Objects made before the first collection, which are more than a start makes, and between others.
+FIRST_OBJECTS, YOUNG_OBJECTS = 1_000_000, 50_000
+_PLUGIN_PREFIX = "tgs_plugin_"
 PLUGIN_HELP = "--plugin FILE.py first runs that file, which may define a method of your own."
 FLAG_RULES = ConstructorRegistry()
 
@@ -79,7 +82,7 @@ def load_plugins(args: Sequence[str] | None) -> list[str]:
     except argparse.ArgumentError as error:
         raise TgsError("--plugin needs a Python file") from error
     for path in (path.expanduser().absolute() for path in given.plugin):
-        spec = importlib.util.spec_from_file_location(f"tgs_plugin_{path.stem}", path)
+        spec = importlib.util.spec_from_file_location(_PLUGIN_PREFIX + path.stem, path)
         if not (path.is_file() and spec and spec.loader):
             raise TgsError(
                 f"--plugin {path} {'is not a .py file' if path.exists() else 'is missing'}"
@@ -98,7 +101,8 @@ def command() -> Iterator[None]:
     walking them: during the command, and once more at exit.
     """
     thresholds = gc.get_threshold()
-    gc.set_threshold(YOUNG_OBJECTS)
+    gc.set_threshold(FIRST_OBJECTS)
+    gc.callbacks.append(_collect_sooner)
     atexit.register(gc.freeze)
     try:
         yield
@@ -115,7 +119,33 @@ def command() -> Iterator[None]:
     except KeyboardInterrupt:
         sys.exit(130)
     finally:
+        gc.callbacks.remove(_collect_sooner)
+        gc.freeze()  # makes them all old, or the usual threshold would have them walked at once
+        gc.unfreeze()
         gc.set_threshold(*thresholds)
+
+
+def _collect_sooner(phase: str, info: dict[str, int]) -> None:
+    gc.set_threshold(YOUNG_OBJECTS)
+
+
+def exit_quickly() -> None:
+    """For a process whose command has succeeded: end it once the exit handlers have run.
+
+    That spares taking torch's modules and libraries apart. A plugin may have left a file open,
+    though, which only that would flush.
+    """
+    if not any(name.startswith(_PLUGIN_PREFIX) for name in list(sys.modules)):
+        atexit.register(_exit_after_other_handlers)
+
+
+def _exit_after_other_handlers() -> None:
+    atexit.unregister(_exit_after_other_handlers)
+    atexit._run_exitfuncs()  # Taichi saves its kernels in one
+    with suppress(OSError, ValueError, AttributeError):  # the usual exit deals with lost output
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(0)
 
 
 def _memory_message(error: Exception) -> str:

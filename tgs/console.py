@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import TypeVar
 
-import rich.progress
 from rich.console import Console
 
 Item = TypeVar("Item")
@@ -18,5 +17,8 @@ def say(message: str) -> None:
 
 def track(items: Iterable[Item], label: str, total: int | None = None) -> Iterable[Item]:
     """Iterate under a progress bar that leaves no trace."""
-    hidden = not console.is_terminal
-    return rich.progress.track(items, label, total, console=console, transient=True, disable=hidden)
+    if not console.is_terminal:
+        return items
+    import rich.progress  # slow to import
+
+    return rich.progress.track(items, label, total, console=console, transient=True)

@@ -144,3 +144,4 @@ def main(args: Sequence[str] | None = None) -> None:
 
 if __name__ == "__main__":
     main()
+    cli.exit_quickly()

@@ -2,8 +2,11 @@
 
 import atexit
 import os
+import shutil
+import tempfile
 import threading
 import warnings
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import platformdirs
@@ -11,16 +14,20 @@ import torch
 
 from tgs.errors import TgsError
 from tgs.kernels.core.backends import BACKENDS, STOPPED, Backend
+from tgs.kernels.core.tracing import quick_frame_info, speed_up_tracing
 
 os.environ["TI_SKIP_VERSION_CHECK"] = "ON"  # or Taichi reports to its makers' server
 os.environ["ENABLE_TAICHI_HEADER_PRINT"] = "False"
 os.environ["TI_ENABLE_PYBUF"] = "0"  # or it announces that stdout is redirected
 os.environ.pop("TI_ARCH", None)  # or it starts that backend, whichever was asked for
 warnings.filterwarnings("ignore", "invalid escape", module=".*taichi")  # in its docstrings
-import taichi as ti  # noqa: E402
-from taichi._lib import core  # noqa: E402
-from taichi.lang import impl, kernel_impl, misc  # noqa: E402
-from taichi.lang.ast.ast_transformer_utils import ASTTransformerContext  # noqa: E402
+with quick_frame_info():
+    import taichi as ti
+    from taichi._lib import core
+    from taichi.lang import impl, kernel_impl, misc
+    from taichi.lang.ast.ast_transformer_utils import ASTTransformerContext
+
+    speed_up_tracing(kernel_impl, ASTTransformerContext)
 
 __all__ = ["ti"]
 
@@ -41,13 +48,6 @@ Lanes: Any = ti.types.vector(LANES, ti.f32)  # a real SIMD value in the CPU's pi
 LanesArray: Any = ti.types.ndarray(dtype=Lanes)
 
 
-def _position(context: Any, node: Any) -> str:
-    return f'File "{context.file}", line {node.lineno + context.lineno_offset}\n'
-
-
-# Taichi word-wraps a source excerpt for every expression that it traces, in case of an error.
-# That is most of the start-up time when the kernel cache is warm.
-ASTTransformerContext.get_pos_info = _position
 misc.print = lambda *_: None  # its banner; redirecting stdout would silence other threads too
 
 lock = threading.RLock()
@@ -65,6 +65,7 @@ _backend = STOPPED
 generation = 0  # goes up whenever Taichi stops, which ends all arrays and launches made before
 _unreferenced: list[tuple[int, Any]] = []  # device arrays to free, each with its generation
 cache: dict[Any, Any] = {}  # for what lives only as long as the running backend
+_after_stop = ExitStack()
 
 
 class BackendChanged(TgsError):
@@ -90,13 +91,25 @@ def start(backend: str, threads: int, vulkan_device: int = 0) -> None:
                 unrolling_limit=0,  # no warnings of long static loops, which are meant
                 cpu_max_num_threads=threads,
                 make_cpu_multithreading_loop=False,  # hand out blocks as threads come free
-                offline_cache_file_path=str(platformdirs.user_cache_path("tgs") / "kernels"),
+                offline_cache_file_path=_kernel_cache(),
             )
         finally:
             torch.set_flush_denormal(False)
         # Taichi builds its root module at first use, and only the thread that started it may.
         impl.get_runtime().materialize()
         _backend = BACKENDS[backend]
+
+
+def _kernel_cache() -> str:
+    """A folder that can be written, or Taichi would crash when it saves its kernels."""
+    folder = platformdirs.user_cache_path("tgs") / "kernels"
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return str(folder)
+    temporary = tempfile.mkdtemp(prefix="tgs-")
+    _after_stop.callback(shutil.rmtree, temporary, ignore_errors=True)
+    return temporary
 
 
 @atexit.register
@@ -107,6 +120,7 @@ def stop() -> None:
         _backend, generation = STOPPED, generation + 1
         cache.clear()
         ti.reset()
+        _after_stop.close()
 
 
 def synchronize() -> None:

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -9,7 +10,7 @@ import tgs
 from tests.scenes import camera_of
 from tgs.backend import nvidia, vulkan
 from tgs.kernels.core import runtime
-from tgs.splatting import probe, selftest
+from tgs.splatting import probe, selftest, verdicts
 from tgs.splatting import startup as backends
 from tgs.splatting.pipeline import Pipeline
 from tgs.splatting.player import Player
@@ -28,13 +29,27 @@ def no_gpu(monkeypatch):
 
 def test_a_command_leaves_its_compiled_kernels_for_the_next(tmp_path):
     code = f"""
-import pathlib, platformdirs, tgs, tgs.cli
+import atexit, pathlib, platformdirs, tgs, tgs.cli
+atexit.register(print, "handled", end="")
 platformdirs.user_cache_path = lambda name: pathlib.Path({str(tmp_path)!r})
 with tgs.cli.command():
     tgs.init("cpu")
+tgs.cli.exit_quickly()
+"""
+    assert subprocess.check_output([sys.executable, "-E", "-c", code]) == b"handled"
+    assert len(list(tmp_path.glob("kernels/*.tic"))) >= 3
+
+
+def test_taichi_is_given_no_cache_that_it_cannot_write(tmp_path):
+    (tmp_path / "kernels").write_text("not a folder")
+    code = f"""
+import pathlib, platformdirs, torch
+from tgs.kernels.core import launch, runtime, view
+platformdirs.user_cache_path = lambda name: pathlib.Path({str(tmp_path / "kernels")!r})
+runtime.start("cpu", 1)
+launch.Launch(view.fetch_counters, torch.zeros(99, dtype=torch.int32))()
 """
     subprocess.run([sys.executable, "-c", code], check=True)
-    assert len(list(tmp_path.glob("kernels/*.tic"))) >= 3
 
 
 def test_auto_prefers_the_cpu_to_software_vulkan(no_gpu):
@@ -61,7 +76,7 @@ def machine(no_gpu, monkeypatch, tmp_path):
     monkeypatch.delenv("TI_VISIBLE_DEVICE", raising=False)
     monkeypatch.setattr(vulkan, "devices", lambda: machine.devices)
     monkeypatch.setattr(probe, "run_module", run_child)
-    monkeypatch.setattr(probe.platformdirs, "user_cache_path", lambda name: tmp_path)
+    monkeypatch.setattr(verdicts.platformdirs, "user_cache_path", lambda name: tmp_path)
     monkeypatch.setattr(backends, "passes_self_test", lambda: True)
     monkeypatch.setattr(runtime, "backend", lambda: runtime.STOPPED)
     monkeypatch.setattr(runtime, "start", lambda name, _, at: machine.starts.append((name, at)))
@@ -91,6 +106,47 @@ def test_a_new_driver_or_tgs_or_a_damaged_verdict_gets_a_new_trial(machine, monk
     for verdict in tmp_path.glob("backends/*"):
         verdict.write_text("[")
     assert [tgs.init(), tgs.init(), machine.trials] == ["vulkan", "vulkan", 4]
+
+
+def test_a_passed_self_test_stands_until_something_changes(machine, monkeypatch):
+    def is_tested():
+        runs = []
+        monkeypatch.setattr(backends, "passes_self_test", lambda: runs.append(1) or True)
+        assert tgs.init() == "vulkan"
+        return bool(runs)
+
+    assert [is_tested(), is_tested()] == [True, False]
+    changes = [
+        (machine, "devices", [machine.devices[0]._replace(driver="2")]),
+        (torch, "__version__", "99"),
+        (runtime.ti, "__version__", (99, 0, 0)),
+    ]
+    for change in changes:
+        monkeypatch.setattr(*change)
+        assert [is_tested(), is_tested()] == [True, False]
+    monkeypatch.setenv("TI_FAST_MATH", "0")
+    assert [is_tested(), is_tested()] == [True, False]
+    read = Path.read_bytes
+    for edited in ("blend.py", "pipeline.py", "buffer.py"):
+        monkeypatch.setattr(
+            Path, "read_bytes", lambda path, name=edited: read(path) + b"#" * (path.name == name)
+        )
+        assert [is_tested(), is_tested()] == [True, False]
+
+
+def test_a_failed_self_test_is_not_remembered(machine, monkeypatch):
+    results = [True, False, False]
+    monkeypatch.setattr(backends, "passes_self_test", results.pop)
+    monkeypatch.setattr(runtime, "stop", lambda: None)
+    for _ in range(2):
+        with pytest.raises(tgs.TgsError, match="drew a test image wrongly"):
+            tgs.init("cpu")
+    assert [tgs.init("cpu"), tgs.init("cpu"), results] == ["cpu", "cpu", []]
+
+
+def test_a_cache_that_cannot_be_written_stops_nothing(machine, monkeypatch, tmp_path):
+    (tmp_path / "backends").write_text("not a folder")
+    assert [tgs.init(), tgs.init(), machine.trials] == ["vulkan", "vulkan", 2]
 
 
 def test_an_error_in_the_trial_is_told_and_not_remembered(machine, capsys):

@@ -35,6 +35,15 @@ def why_unused() -> str | None:
     return _diagnosis(card, int(driver.partition(".")[0]))
 
 
+def driver() -> str:
+    """Its version, or nothing if nvidia-smi does not say."""
+    try:
+        report = subprocess.run(_QUERY, capture_output=True, timeout=30, check=True)
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return report.stdout.decode(errors="replace").rpartition(", ")[2].strip()
+
+
 def _diagnosis(card: str, driver: int) -> str:
     cuda = torch.version.cuda
     if cuda is None:

@@ -6,8 +6,6 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-import av
-import imageio.v3 as iio
 import numpy as np
 
 from tgs.console import say
@@ -76,6 +74,8 @@ def write_video(
 
     A lower `crf` is a higher quality. The file appears only when it is complete.
     """
+    import av  # slow to import, as is imageio, and a command needs only one
+
     (height, width), images = _size_of_first(path, images)
     try:
         with (
@@ -119,6 +119,7 @@ def _add_stream(container: Any, width: int, height: int, fps: float, crf: int) -
 
 def write_pngs(folder: Path, images: Iterable[np.ndarray]) -> None:
     """Write rendered uint8 [H, W, 3] images of one size as 000000.png, 000001.png and so on."""
+    import imageio.v3 as iio
 
     def write(numbered: tuple[int, np.ndarray]) -> None:
         index, image = numbered

@@ -3,16 +3,11 @@
 The verdict is kept for each device, driver and version of tgs. Run as a module, this is the child.
 """
 
-import contextlib
-import hashlib
-import json
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
-import platformdirs
 import torch
 
 import tgs
@@ -21,18 +16,17 @@ from tgs.backend.child import run_module
 from tgs.camera import Camera
 from tgs.console import say
 from tgs.errors import TgsError
-from tgs.files import write_json
 from tgs.kernels.core import runtime
 from tgs.kernels.raster.splat import Channels
 from tgs.kernels.slices.motion import RGB
 from tgs.kernels.slices.plain import PLAIN
+from tgs.splatting import verdicts
 from tgs.splatting.device_gaussians import DeviceGaussians
 from tgs.splatting.loss import ImageLoss
 from tgs.splatting.pipeline import Pipeline
 from tgs.splatting.update import Update
 from tgs.splatting.view import View
 
-VERSION = 1
 _TIMEOUT = 600  # seconds
 # A Python exception, or a stop from outside, may not happen next time.
 _NO_VERDICT = (1, -signal.SIGINT, -signal.SIGTERM, -9)
@@ -40,28 +34,18 @@ _NO_VERDICT = (1, -signal.SIGINT, -signal.SIGTERM, -9)
 
 def require_survival(backend: str, device_index: int, device: str, retry: bool) -> None:
     """Raise unless the kernels run. `device` names its driver too. `retry` ignores a past crash."""
-    subject = {"version": VERSION, "tgs": tgs.__version__, "backend": backend, "device": device}
-    name = hashlib.sha256(json.dumps(subject).encode()).hexdigest()[:16]
-    path = platformdirs.user_cache_path("tgs") / "backends" / f"{name}.json"
-    fault = _saved_fault(path)
+    subject: verdicts.Subject = {"tgs": tgs.__version__, "backend": backend, "device": device}
+    fault = verdicts.saved_fault(subject)
     if fault is None or (fault and retry):
         say(f"Trying the {backend} backend on this device and driver")
         fault = _fault_in_child(backend, device_index)
-        with contextlib.suppress(OSError):  # with no cache, every start tries it
-            write_json(path, subject | {"fault": fault})
+        verdicts.save_fault(subject, fault)
     if fault:
         advice = "use --backend cpu" if retry else f"`--backend {backend}` tries it again"
         raise TgsError(
             f"the {backend} driver {fault} when it was given tgs's kernels. "
             f"Update the graphics driver; {advice}"
         )
-
-
-def _saved_fault(path: Path) -> str | None:
-    try:
-        return str(json.loads(path.read_bytes())["fault"])
-    except (OSError, ValueError, LookupError, TypeError):
-        return None
 
 
 def _fault_in_child(backend: str, device_index: int) -> str:

@@ -1,8 +1,11 @@
 """Choosing a backend, and making sure that it computes what it should."""
 
+import hashlib
+import os
 import platform
 import sys
 import threading
+from pathlib import Path
 
 import torch
 
@@ -11,7 +14,7 @@ from tgs.console import say
 from tgs.errors import TgsError
 from tgs.kernels.core import runtime
 from tgs.kernels.core.backends import BACKENDS
-from tgs.splatting import probe
+from tgs.splatting import probe, verdicts
 from tgs.splatting.selftest import passes_self_test
 
 _starting = threading.Lock()
@@ -70,7 +73,7 @@ def _start(backend: str, is_named: bool) -> None:
         probe.require_survival(backend, index, _device_and_driver(backend), retry=is_named)
     try:
         runtime.start(backend, torch.get_num_threads(), index)
-        is_right = passes_self_test()
+        is_right = _has_passed_or_passes(backend)
     except RuntimeError as error:
         runtime.stop()
         cause = (backend == "cuda" and nvidia.why_unsupported()) or error
@@ -78,6 +81,36 @@ def _start(backend: str, is_named: bool) -> None:
     if not is_right:
         runtime.stop()
         raise TgsError(f"the {backend} backend drew a test image wrongly; its driver may be faulty")
+
+
+def _has_passed_or_passes(backend: str) -> bool:
+    """A pass of the self-test stands until anything changes that could change its outcome."""
+    subject: verdicts.Subject = {
+        "self-test": _source_digest(),
+        "libraries": [sys.version, runtime.ti.__version__, torch.__version__],
+        "settings": {name: os.environ[name] for name in sorted(os.environ) if name[:3] == "TI_"},
+        "machine": [platform.node(), platform.machine(), torch.backends.cpu.get_cpu_capability()],
+        "threads": torch.get_num_threads(),
+        "backend": backend,
+        "device": (device := _device_and_driver(backend)),
+    }
+    if verdicts.saved_fault(subject) == "":
+        return True
+    is_right = passes_self_test()
+    if is_right and device:
+        verdicts.save_fault(subject, "")
+    return is_right
+
+
+def _source_digest() -> str:
+    """Of the kernels, and of the code that launches and checks them."""
+    folders = [
+        Path(runtime.__file__).parents[1],
+        Path(vulkan.__file__).parent,
+        Path(__file__).parent,
+    ]
+    sources = (path.read_bytes() for folder in folders for path in sorted(folder.rglob("*.py")))
+    return hashlib.sha256(b"\0".join(sources)).hexdigest()
 
 
 def _why_missing(backend: str) -> str | None:
@@ -91,6 +124,9 @@ def _why_missing(backend: str) -> str | None:
 
 
 def _device_and_driver(backend: str) -> str:
+    """Empty if the driver's version is unknown."""
+    if backend == "cuda":
+        return (driver := nvidia.driver()) and f"{torch.cuda.get_device_name()}, driver {driver}"
     if backend == "vulkan":
         device = vulkan.device_in_use()
         return f"{device.name}, driver {device.driver}"
