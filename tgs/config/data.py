@@ -33,6 +33,8 @@ class DataOptions:
     """Where decoded frames are kept. Default: the user's cache folder."""
     cache_gb: NonNegativeFloat = 100.0
     """The cache's size. Past it, what was used longest ago is deleted."""
+    exact_frames: bool = False
+    """Train on the frames exactly as decoded, at about five times the cache's size."""
     layout: str | None = None
     """How the folder is laid out (see `tgs check`). Default: detected."""
     alpha: Literal["auto", "matte", "ignore", "none"] = "auto"

@@ -17,6 +17,7 @@ from tgs.text import parsing, read_text
 VERSION = 2
 RELEASED_DEFAULTS: Table = {
     "protocol_version": 1,
+    "exact_frames": True,
     "scene.antialias": False,
     "scene.min_pixels": 0.0,
     "scene.clear_lenses": False,

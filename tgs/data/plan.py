@@ -11,6 +11,7 @@ import numpy as np
 from tgs.config.data import DataOptions, chosen_downscale
 from tgs.data.capture import Alpha, CameraFrames, Capture
 from tgs.data.dataset import Dataset, Recording
+from tgs.data.decoding.encodings import choose_encoding
 from tgs.data.decoding.frame_source import NEARLY_OPAQUE, turned
 from tgs.data.decoding.parallel import map_parallel
 from tgs.data.decoding.selection import FrameSelection, calibrated_turns
@@ -72,6 +73,7 @@ def make_plan(options: DataOptions) -> LoadPlan:
     split = Split(*([name for name in part if name in selections] for part in astuple(split)))
     if not split.train:
         raise TgsError(f"no training camera of {folder} has a picture in the chosen --frames")
+    selections = {n: _encoded(s, n in split.train, options) for n, s in selections.items()}
     return LoadPlan(
         folder.resolve().name, layout.name, dataset, split, timeline, alpha, selections, notes
     )
@@ -117,6 +119,14 @@ def _selections(
     if alpha == "none" and any(selection.has_blanks for selection in selections.values()):
         alpha = "ignore"
     return alpha, {n: replace(s, alpha=alpha, uses_masks=uses_masks) for n, s in selections.items()}
+
+
+def _encoded(selection: FrameSelection, is_trained: bool, options: DataOptions) -> FrameSelection:
+    """Scores need exact images. Training needs them at once, which rules out `lossless`."""
+    if is_trained and options.exact_frames:
+        return selection
+    is_fixed = len(set(selection.cameras)) == 1
+    return replace(selection, encoding=choose_encoding(selection.shape, is_fixed, not is_trained))
 
 
 def _present(

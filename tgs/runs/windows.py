@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from tgs.data.capture import CameraFrames, Capture
+from tgs.data.decoding.encodings import some_images
 from tgs.scene.chunks import Window
 
 OVERLAP = 10  # frames over which one window hands over to the next
@@ -59,7 +60,7 @@ def with_images(sequence: CameraFrames, chosen: np.ndarray, origin: int) -> Came
         sequence,
         cameras=[sequence.cameras[index] for index in indices],
         frames=sequence.frames[indices] - origin,
-        image=lambda index: sequence.image(indices[index]),
+        image=some_images(sequence.image, indices),
         motion_mask=None,
     )
 

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from tgs.data.capture import CameraFrames, evenly
 from tgs.data.decoding.frame_source import resize
+from tgs.data.decoding.median import temporal_median
 from tgs.data.decoding.parallel import map_parallel
 from tgs.seeding.views import Views, tensor
 
@@ -96,15 +97,6 @@ def median_image(sequence: CameraFrames, size: tuple[int, int]) -> tuple[np.ndar
     middle = temporal_median(images)
     changes = np.stack([_changed(image, middle) for image in images]).sum(0, np.uint8)
     return middle, _clean_mask(changes > UNSTABLE_FRACTION * len(images))
-
-
-def temporal_median(images: list[np.ndarray]) -> np.ndarray:
-    """By a sorting network, which on a few 8-bit images is far quicker than `np.median`."""
-    rows = list(images)
-    for turn in range(len(rows)):
-        for i in range(turn % 2, len(rows) - 1, 2):
-            rows[i : i + 2] = np.minimum(rows[i], rows[i + 1]), np.maximum(rows[i], rows[i + 1])
-    return rows[len(rows) // 2]
 
 
 def motion_mask(image: np.ndarray, median: np.ndarray) -> np.ndarray:

@@ -8,12 +8,12 @@ from itertools import count
 import numpy as np
 import torch
 
-from tgs.backend.buffer import late_argument
 from tgs.camera import Camera
 from tgs.data.capture import CameraFrames
 from tgs.kernels.core import runtime
 from tgs.overlap import overlapped
 from tgs.splatting.view import Color
+from tgs.training.resident import PackedImage, ResidentImages
 
 READERS = 6
 DEVICE_SHARE = 0.5  # of a CUDA card's free memory may hold images
@@ -39,12 +39,8 @@ class ImageSampler:
         self._indices = [
             (t, i) for t, sequence in enumerate(sequences) for i in range(len(sequence))
         ]
-        self._resident: dict[int, torch.Tensor] = {}
-        self._room = (
-            DEVICE_SHARE * torch.cuda.mem_get_info()[0]
-            if runtime.backend().has_device_memory
-            else 0
-        )
+        free = torch.cuda.mem_get_info()[0] if runtime.backend().has_device_memory else 0
+        self._resident = ResidentImages(sequences, DEVICE_SHARE * free)
         self._epoch = lru_cache(maxsize=2)(self._draw_epoch)
 
     def images(self, first: int) -> Iterator[TrainingImage]:
@@ -56,41 +52,35 @@ class ImageSampler:
 
     def release(self) -> None:
         """Give the device's memory back to the model."""
-        self._resident, self._room = {}, 0
+        self._resident.release()
 
     def _read_ahead(self, positions: Iterator[int]) -> Iterator[TrainingImage]:
-        for item in overlapped(self._image_at, positions, READERS):
-            yield item
+        for position, fetched in overlapped(lambda at: (at, self._fetch(at)), positions, READERS):
+            yield self._image_of(position, fetched)
             if len(self._resident) == len(self._indices):
                 break
-        yield from map(self._image_at, count(item.position + 1))
+        yield from map(self._image_at, count(position + 1))
 
     def _draw_epoch(self, epoch: int) -> tuple[list[int], list[list[float]]]:
         rng = np.random.default_rng([self._seed, epoch])
         total = len(self._indices)
         return rng.permutation(total).tolist(), rng.random((total, 3)).tolist()
 
-    def _image_at(self, position: int) -> TrainingImage:
+    def _drawn(self, position: int) -> tuple[int, int, Color]:
+        """The camera, its image, and a random colour."""
         epoch, place = divmod(position, len(self._indices))
         order, colors = self._epoch(epoch)
-        number, index = self._indices[order[place]]
-        sequence = self._sequences[number]
-        pixels = self._resident.get(order[place])
-        if pixels is None:
-            pixels = late_argument(_ready_to_upload(sequence.image(index)))
-            if self._room >= pixels.nbytes:
-                self._room -= pixels.nbytes
-                self._resident[order[place]] = pixels
         red, green, blue = colors[place]
+        return *self._indices[order[place]], (red, green, blue)
+
+    def _fetch(self, position: int) -> torch.Tensor | PackedImage:
+        return self._resident.fetch(*self._drawn(position)[:2])
+
+    def _image_at(self, position: int) -> TrainingImage:
+        return self._image_of(position, self._fetch(position))
+
+    def _image_of(self, position: int, fetched: torch.Tensor | PackedImage) -> TrainingImage:
+        number, index, color = self._drawn(position)
+        sequence, pixels = self._sequences[number], self._resident.pixels(number, index, fetched)
         frame = float(sequence.frames[index])
-        return TrainingImage(
-            position, number, sequence.cameras[index], frame, pixels, (red, green, blue)
-        )
-
-
-def _ready_to_upload(image: np.ndarray) -> torch.Tensor:
-    if not runtime.backend().has_device_memory:
-        return torch.from_numpy(image)
-    pinned = torch.empty(image.shape, dtype=torch.uint8, pin_memory=True)
-    np.copyto(pinned.numpy(), image)  # torch's copy would set a team of threads spinning
-    return pinned
+        return TrainingImage(position, number, sequence.cameras[index], frame, pixels, color)

@@ -111,7 +111,7 @@ def _costs(plan: LoadPlan, options: DataOptions) -> tuple[list[str], list[str]]:
     selections = list(plan.selections.values())
     needed, room = byte_count(frames.missing(selections)), frames.room(selections)
     lines = [
-        f"disk     {byte_count(selections) / GB:.2f} GB of frames in {frames.folder}: "
+        f"disk     about {byte_count(selections) / GB:.2f} GB of frames in {frames.folder}: "
         f"{needed / GB:.2f} GB still to decode, {room / GB:.1f} GB available",
         f"decoding about {decoding_memory(selections) / GB:.2f} GB of memory",
     ]

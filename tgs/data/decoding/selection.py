@@ -14,6 +14,7 @@ from tgs.camera import Camera
 from tgs.data.capture import Alpha
 from tgs.data.dataset import Recording
 from tgs.data.decoding.distortion import Distortion, Undistorter, leaves_blanks, zoomed_past_blanks
+from tgs.data.decoding.encodings import ENCODING_VERSION, Encoding, Shape
 from tgs.data.decoding.frame_source import (
     NEARLY_OPAQUE,
     FrameSource,
@@ -39,6 +40,8 @@ class FrameSelection:
     alpha: Alpha = "none"
     uses_masks: bool = False
     """Whether mask files and the images' own alpha count."""
+    encoding: Encoding = "raw"
+    """In the cache."""
 
     @property
     def source(self) -> FrameSource:
@@ -54,7 +57,7 @@ class FrameSelection:
         return max(1, int(width / self.downscale)), max(1, int(height / self.downscale))
 
     @property
-    def shape(self) -> tuple[int, int, int, int]:
+    def shape(self) -> Shape:
         return len(self.indices), self.size[1], self.size[0], 3 if self.alpha == "none" else 4
 
     @cached_property
@@ -80,7 +83,13 @@ class FrameSelection:
     def key(self) -> str:
         """A name that changes whenever the images would."""
         recipe: list[object] = [RECIPE_VERSION, self.indices, self.shape, self.turns]
-        recipe += [self.alpha, self.uses_masks, self._undistortions]
+        recipe += [
+            self.alpha,
+            self.uses_masks,
+            self._undistortions,
+            self.encoding,
+            ENCODING_VERSION,
+        ]
         for path in self.source.files(self.indices) + self.mask_files:
             stat = path.stat()
             recipe.append([str(path.absolute()), stat.st_size, stat.st_mtime_ns, stat.st_ino])
