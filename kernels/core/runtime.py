@@ -166,12 +166,20 @@ def program() -> Any:
     return impl.get_runtime().prog
 
 
+variable: Any = impl.expr_init  # evaluates an expression once, from plain Python while tracing
+
+
+def element(container: Any, index: Any) -> Any:
+    """`container[index]` of a kernel's vector or array, from plain Python while tracing."""
+    return impl.subscript(None, container, index)
+
+
 def entries(vector: Any) -> list[Any]:
     """A kernel's vector as a list of scalars, for plain Python to rearrange while tracing."""
-    variable = impl.expr_init(vector)
-    return [impl.subscript(None, variable, i) for i in range(variable.get_shape()[0])]
+    held = variable(vector)
+    return [element(held, i) for i in range(held.get_shape()[0])]
 
 
 def tensor(values: list[Any]) -> Any:
     """The inverse of `entries`. A list of rows gives a matrix."""
-    return impl.expr_init(ti.Matrix(values))
+    return variable(ti.Matrix(values))

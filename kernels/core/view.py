@@ -23,7 +23,7 @@ View: Any = ti.types.struct(
 )
 VIEW_FLOATS = 29
 SIZE, BACKGROUND = 19, 24  # where compositing finds the two fields that it reads
-TIME = 22
+TIME, DEGREE = 22, 23
 ViewFloats: Any = ti.types.vector(VIEW_FLOATS, ti.f32)
 
 # Counters.
@@ -69,7 +69,7 @@ def view_at(floats: Array, first: Int) -> View:
         size=v[SIZE : SIZE + 2],
         near=v[21],
         time=v[TIME],
-        degree=v[23],
+        degree=v[DEGREE],
         background=v[BACKGROUND : BACKGROUND + 3],
         blur=v[27],
         antialias=v[28],

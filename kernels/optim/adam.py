@@ -1,8 +1,9 @@
 """The two endings of the backward pass: an Adam step on the spot, or a stored gradient."""
 
 import math
+from typing import Any
 
-from tgs.kernels.core.runtime import Float, Int, Static, Value, Vec2, ti
+from tgs.kernels.core.runtime import Float, Int, Static, Value, Vec2, backend, ti
 from tgs.kernels.core.table import load, store
 
 Betas = tuple[float, float]
@@ -18,6 +19,10 @@ def bias_corrections(betas: Static, steps: Float) -> Vec2:
     return 1 / ti.select(x < 0.03, x * (1 - x / 2 + x * x / 6), 1 - ti.exp(-x))
 
 
+def _over_root(x: Any, y: Any) -> Any:
+    return x / ti.sqrt(y) if backend().simd else x * ti.rsqrt(y)  # SIMD vectors have no rsqrt
+
+
 @ti.func
 def adam(
     betas: Static, gradient: Value, mean: Value, square: Value, corrections: Vec2
@@ -26,7 +31,7 @@ def adam(
     new_mean = betas[0] * mean + (1 - betas[0]) * gradient
     new_square = betas[1] * square + (1 - betas[1]) * gradient * gradient
     # ε² under the root spares a division, and differs from ε beside it only for √v̂ near ε.
-    step = new_mean * corrections[0] * ti.rsqrt(new_square * corrections[1] + EPSILON**2)
+    step = _over_root(new_mean * corrections[0], new_square * corrections[1] + EPSILON**2)
     return step, new_mean, new_square
 
 
@@ -46,7 +51,7 @@ def apply(
             mean = load(exp_avg, gaussian, first, count)
         square = load(exp_avg_sq, gaussian, first, count)
         step, mean, square = adam(betas, gradient, mean, square, corrections)
-        values -= ti.Vector([rates[first + i] for i in ti.static(range(count))]) * step
+        values = values - ti.Vector([rates[first + i] for i in ti.static(range(count))]) * step
         store(parameters, gaussian, first, values)
         if ti.static(betas[0]):
             store(exp_avg, gaussian, first, mean)

@@ -5,21 +5,28 @@ fits in a GPU's registers. A splat that reached no pixel, being off screen or hi
 """
 
 from tgs.kernels.core.geometry import is_finite, unit, unit_backward
-from tgs.kernels.core.runtime import Array, Int, Static, Value, Vec2, Vec3, ti
+from tgs.kernels.core.runtime import Array, Float, Int, Static, Value, Values, Vec2, Vec3, ti
 from tgs.kernels.core.table import cell, load, store
 from tgs.kernels.core.view import OVERFLOW, View, read_view
 from tgs.kernels.optim.adam import apply, apply_all, bias_corrections
 from tgs.kernels.optim.penalties import penalize_axes, penalize_row
 from tgs.kernels.optim.statistics import ADAM_STEPS, accumulate, read_statistics, write_statistics
 from tgs.kernels.raster.cull import THREADS, gaussian_in, slot_stop
-from tgs.kernels.raster.harmonics import C0, as_rows, basis, basis_backward, outer
+from tgs.kernels.raster.harmonics import (
+    as_rows,
+    basis,
+    basis_backward,
+    clamped_backward,
+    constant_gradient,
+    outer,
+)
 from tgs.kernels.raster.projection import (
     normal_backward,
     project_backward,
     ray_to,
 )
 from tgs.kernels.raster.splat import DEPTH, HIDDEN, LOG_OPACITY, MOMENTS, read_features, read_shape
-from tgs.kernels.slices.motion import RGB, Slice, SliceGradient, read_constants, read_row
+from tgs.kernels.slices.motion import Slice, SliceGradient, read_constants, read_row
 from tgs.kernels.slices.refine import refined, refined_backward
 
 AT_ONCE = 3  # functions of the harmonics whose loads are in flight together
@@ -31,9 +38,14 @@ def read_grads(splat_grads: Array, splat: Int, count: Static) -> Value:
 
 
 @ti.func
+def gradient_size(grads: Value) -> Float:
+    """0 if no pixel gave the splat a gradient. The colour's part may have been replaced."""
+    return ti.abs(grads[0 : MOMENTS + 3]).sum()
+
+
+@ti.func
 def was_reached(grads: Value) -> Int:
-    """Whether any pixel gave the splat a gradient. The colour's part may have been replaced."""
-    size = ti.abs(grads[0 : MOMENTS + 3]).sum()
+    size = gradient_size(grads)
     return (size > 0) & is_finite(size)
 
 
@@ -50,8 +62,7 @@ def shade_backward(
     corrections: Vec2,
 ) -> Vec3:
     """Use the gradient of each band of colour, and return that of the ray from the camera."""
-    d_constant = d_color * ti.static(1 if degree == RGB else C0)
-    apply(betas, tables, gaussian, first, d_constant, corrections)
+    apply(betas, tables, gaussian, first, constant_gradient(degree, d_color), corrections)
     direction, d_direction = unit(ray), Vec3(0.0)
     for band in ti.static(range(1, degree + 1)):
         if band <= view.degree:
@@ -71,18 +82,24 @@ def shade_backward(
 
 @ti.func
 def slice_gradient(
-    channels: Static, view: View, g: Slice, shape: Value, grads: Value, penalties: Array
-) -> SliceGradient:
-    """`grads` has the gradient of the ray in place of the colour's."""
+    channels: Static,
+    view: View,
+    g: Slice,
+    shape: Value,
+    grads: Value,
+    d_ray: Vec3,
+    penalties: Array,
+) -> Values:
+    """A `SliceGradient`, and which axes are free to change their length."""
     d_depth = 0.0
     if ti.static(channels.features > 3):
         d_depth = grads[MOMENTS + 3]
     d = project_backward(view, g, shape, grads, d_depth)
-    d.mean += grads[MOMENTS : MOMENTS + 3]
+    d.mean += d_ray
     if ti.static(channels.normals):
         d.axes += normal_backward(view, g, grads[MOMENTS + 4 : MOMENTS + 7])
-    d.axes = penalize_axes(penalties, view, g, d.axes)
-    return d
+    d_axes, is_free = penalize_axes(penalties, view, g, d.axes)
+    return SliceGradient(d.mean, d_axes, d.opacity), is_free
 
 
 @ti.kernel
@@ -120,8 +137,7 @@ def update_gaussians(
             gaussian = gaussian_in(motion, gaussian_from_splat, splat, first)
             steps = statistics[cell(gaussian, ADAM_STEPS)] + 1
             statistics[cell(gaussian, ADAM_STEPS)] = steps
-            if ti.static(degree != RGB):
-                d_color = ti.select(read_features(splats, splat, 3) > 0, d_color, 0.0)
+            d_color = clamped_backward(degree, read_features(splats, splat, 3), d_color)
             ray = ray_to(view, read_shape(splats, splat), splats[splat, DEPTH])
             d_ray = shade_backward(
                 betas,
@@ -151,10 +167,11 @@ def update_gaussians(
                 statistics, gaussian, accumulate(channels, weighted, stats, view, g, shape, grads)
             )
             if was_reached(grads):
-                d_slice = slice_gradient(channels, view, g, shape, grads, penalties)
+                d_ray = grads[MOMENTS : MOMENTS + 3]  # as the first loop left it
+                d_slice, is_free = slice_gradient(channels, view, g, shape, grads, d_ray, penalties)
                 d_row = motion.backward(corrected, settings, view, d_slice)
                 d_row = refined_backward(motion, row, settings, scratch, splat - first, d_row)
-                gradient = penalize_row(motion, penalties, row, settings, g, d_row)
+                gradient = penalize_row(motion, penalties, row, settings, g, d_row, is_free)
                 corrections = bias_corrections(betas, stats.steps)
                 if is_finite(gradient.sum()):
                     apply_all(betas, tables, gaussian, gradient, corrections)

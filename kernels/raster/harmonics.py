@@ -5,6 +5,7 @@ A Gaussian stores RGB for each basis function in turn. Band l is its functions l
 
 from typing import Any
 
+from tgs.kernels.core.geometry import unit, unit_backward
 from tgs.kernels.core.runtime import Array, Float, Int, Static, Value, Vec3, entries, tensor, ti
 from tgs.kernels.core.table import load
 from tgs.kernels.slices.motion import RGB
@@ -20,6 +21,11 @@ C4_ZONAL = 0.10578554691520431  # only `tgs.gsplat` has band 4, in torch
 
 def color_columns(degree: int) -> int:
     return 3 if degree == RGB else 3 * (degree + 1) ** 2
+
+
+def band_columns(band: int) -> tuple[int, int]:
+    """The first of a band's columns among the colour's, and their number."""
+    return 3 * band * band, 3 * (2 * band + 1)
 
 
 def band_functions(band: int, x: Any, y: Any, z: Any) -> list[Any]:
@@ -91,7 +97,8 @@ def outer(functions: Any, color: Any) -> Any:
 
 @ti.func
 def load_band(parameters: Array, gaussian: Int, first: Static, band: Static) -> Value:
-    return as_rows(load(parameters, gaussian, first + 3 * band * band, 3 * (2 * band + 1)))
+    start, count = ti.static(band_columns(band))
+    return as_rows(load(parameters, gaussian, first + start, count))
 
 
 @ti.func
@@ -106,3 +113,36 @@ def unclamped_color(
             if band <= used:
                 color += basis(band, direction) @ load_band(parameters, gaussian, first, band)
     return color
+
+
+def clamped(degree: int, color: Any) -> Any:
+    return color if degree == RGB else ti.max(color, 0.0)
+
+
+def clamped_backward(degree: int, color: Any, d_color: Any) -> Any:
+    return d_color if degree == RGB else ti.select(color > 0, d_color, 0.0)
+
+
+@ti.func
+def constant_gradient(degree: Static, d_color: Vec3) -> Vec3:
+    """Of band 0's coefficients."""
+    return d_color * ti.static(1 if degree == RGB else C0)
+
+
+@ti.func
+def ray_gradient(
+    parameters: Array,
+    gaussian: Int,
+    first: Static,
+    degree: Static,
+    used: Float,
+    ray: Vec3,
+    d_color: Vec3,
+) -> Vec3:
+    """Of the ray from the camera, along which `unclamped_color` looked."""
+    d_direction = Vec3(0.0)
+    for band in ti.static(range(1, degree + 1)):
+        if band <= used:
+            d_basis = load_band(parameters, gaussian, first, band) @ d_color
+            d_direction += basis_backward(band, unit(ray), d_basis)
+    return unit_backward(ray, d_direction)

@@ -6,12 +6,12 @@ axes, and through the camera's position, on which harmonics and some slices depe
 
 from typing import Any
 
-from tgs.kernels.core.geometry import is_finite, unit, unit_backward
+from tgs.kernels.core.geometry import is_finite, unit
 from tgs.kernels.core.runtime import Array, Int, Static, Value, Vec3, ti
 from tgs.kernels.core.table import store
 from tgs.kernels.core.view import View, read_view
 from tgs.kernels.raster.cull import THREADS, gaussian_in, slot_stop
-from tgs.kernels.raster.harmonics import basis_backward, load_band
+from tgs.kernels.raster.harmonics import clamped_backward, ray_gradient
 from tgs.kernels.raster.projection import normal_backward, normal_picker, project_backward
 from tgs.kernels.raster.splat import HIDDEN, LOG_OPACITY, MOMENTS, read_features, read_shape
 from tgs.kernels.slices.motion import SliceGradient, read_constants, read_row
@@ -83,14 +83,11 @@ def pose_gradients(
             to_camera = view.rotation.inverse().transpose()
             d_rotation, d_translation = to_camera @ d_world, to_camera @ d.mean
 
-            ray, d_direction = g.mean - view.position, Vec3(0.0)
-            is_lit = read_features(splats, splat, 3) > 0
-            d_color = ti.select(is_lit, grads[MOMENTS : MOMENTS + 3], 0.0)
-            for band in ti.static(range(1, degree + 1)):
-                if band <= view.degree:
-                    d_basis = load_band(parameters, gaussian, motion.columns, band) @ d_color
-                    d_direction += basis_backward(band, unit(ray), d_basis)
-            d_ray = unit_backward(ray, d_direction)
+            ray, color = g.mean - view.position, read_features(splats, splat, 3)
+            d_color = clamped_backward(degree, color, grads[MOMENTS : MOMENTS + 3])
+            d_ray = ray_gradient(
+                parameters, gaussian, motion.columns, degree, view.degree, ray, d_color
+            )
             d.mean += d_ray
             d_position = position_gradient_of_slice(motion, row, settings, view, d, ray.norm())
 

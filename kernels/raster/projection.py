@@ -5,6 +5,7 @@ from typing import Any
 from tgs.kernels.core.conventions import FRUSTUM_MARGIN
 from tgs.kernels.core.geometry import TINY, unit, unit_backward
 from tgs.kernels.core.runtime import Float, Int, Mat3, Value, Values, Vec2, Vec3, ti
+from tgs.kernels.core.vectorize import is_needed
 from tgs.kernels.core.view import View
 from tgs.kernels.raster.splat import Shape, half_extent
 from tgs.kernels.slices.motion import Slice, SliceGradient
@@ -55,10 +56,11 @@ def project(view: View, g: Slice) -> Shape:
     variance_x, shear, variance_y_given_x = factor_covariance(a, view.blur)
     q, r = ti.rsqrt(2 * variance_y_given_x), ti.rsqrt(2 * variance_x)
     opacity = g.opacity
-    if view.antialias > 0:
+    if is_needed(view.antialias > 0):
         sharp_x, _, sharp_y = factor_covariance(a, 0.0)
         # The bounds keep fast math from multiplying the variances first, which can overflow.
-        opacity *= ti.sqrt(ti.min(2 * sharp_x * r * r, 1.0) * ti.min(2 * sharp_y * q * q, 1.0))
+        kept = ti.sqrt(ti.min(2 * sharp_x * r * r, 1.0) * ti.min(2 * sharp_y * q * q, 1.0))
+        opacity *= ti.select(view.antialias > 0, kept, 1.0)
     centre = view.focal * point.xy / point.z + view.principal
     return Shape(centre.x, centre.y, -q * shear, q, r, ti.log(ti.max(opacity, 1e-30)))
 
@@ -99,8 +101,8 @@ def project_backward(view: View, g: Slice, s: Shape, grads: Value, d_depth: Floa
     # The gradient of log √|Σ| is 2·whitenᵀ·whiten·A, which has the form of the moments' term.
     moments = Mat2([grads[3] - d_log_filter / 2, grads[4]], [grads[4], grads[5] - d_log_filter / 2])
     d_a = 4 * whiten.transpose() @ (moments @ (whiten @ a))
-    if view.antialias > 0:
-        d_a += d_log_filter * log_area_gradient(a)
+    if is_needed(view.antialias > 0):
+        d_a += ti.select(view.antialias > 0, d_log_filter * log_area_gradient(a), 0.0)
     d_j = d_a @ camera_axes.transpose()
 
     slope = point.xy / point.z
@@ -117,11 +119,8 @@ def project_backward(view: View, g: Slice, s: Shape, grads: Value, d_depth: Floa
 def normal_picker(view: View, g: Slice) -> Vec3:
     """±1 at the shortest axis and 0 elsewhere, so that axes·picker faces the camera."""
     lengths = Vec3(1.0) @ (g.axes * g.axes)
-    picker = Vec3(0.0, 0.0, 1.0)
-    if lengths.x <= ti.min(lengths.y, lengths.z):
-        picker = Vec3(1.0, 0.0, 0.0)
-    elif lengths.y <= lengths.z:
-        picker = Vec3(0.0, 1.0, 0.0)
+    picker = ti.select(lengths.y <= lengths.z, Vec3(0.0, 1.0, 0.0), Vec3(0.0, 0.0, 1.0))
+    picker = ti.select(lengths.x <= ti.min(lengths.y, lengths.z), Vec3(1.0, 0.0, 0.0), picker)
     return ti.select((g.axes @ picker).dot(g.mean - view.position) > 0, -picker, picker)
 
 

@@ -79,4 +79,4 @@ def lifespan(g: Row, constants: Constants) -> Vec2:
     return g.centre + constants.period * Vec2(-reach[0], reach[1])
 
 
-ARC = Motion(Row, slice_, backward, lifespan, Constants)
+ARC = Motion(Row, slice_, backward, lifespan, Constants, is_vectorized=True)

@@ -35,4 +35,4 @@ def lifespan(g: Row, constants: Value) -> Vec2:
     return Vec2(-ALWAYS, ALWAYS)
 
 
-EXTERNAL = Motion(Row, slice_, backward, lifespan, Constants)
+EXTERNAL = Motion(Row, slice_, backward, lifespan, Constants, is_vectorized=True)

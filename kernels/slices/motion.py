@@ -54,6 +54,8 @@ class Motion:
     lifespan_loss_backward: Callable[..., Any] | None = None
     """(row, constants) -> the gradient of a loss on short lives, as a `row`"""
     refinement: Refinement | None = None
+    is_vectorized: bool = False
+    """Whether the CPU runs it on 16 Gaussians at once, within the limits of core/vectorize.py."""
 
     @property
     def fields(self) -> dict[str, int]:

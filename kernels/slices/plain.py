@@ -21,4 +21,4 @@ def backward(g: Row, constants: Value, view: View, d: SliceGradient) -> Row:
     return Row(d.mean, d_quat, d_scale, d.opacity)
 
 
-PLAIN = Motion(Row, slice_, backward)
+PLAIN = Motion(Row, slice_, backward, is_vectorized=True)

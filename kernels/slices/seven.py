@@ -160,4 +160,4 @@ def lifespan(g: Row, constants: Constants) -> Vec2:
     return constants.period * (g.centre + Vec2(-reach, reach))
 
 
-SEVEN = Motion(Row, slice_, backward, lifespan, Constants)
+SEVEN = Motion(Row, slice_, backward, lifespan, Constants, is_vectorized=True)

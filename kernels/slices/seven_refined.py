@@ -88,4 +88,4 @@ def lifespan(g: Row, constants: Constants) -> Vec2:
 
 
 AGR = Refinement(7, HEADS, describe, clock, correct, correct_backward)
-SEVEN_REFINED = replace(SEVEN, lifespan=lifespan, refinement=AGR)
+SEVEN_REFINED = replace(SEVEN, lifespan=lifespan, refinement=AGR, is_vectorized=False)

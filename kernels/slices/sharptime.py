@@ -100,4 +100,6 @@ def lifespan_loss_backward(g: Row, constants: Constants) -> Row:
     return Row(log_width=d_log_width, radius=d_radius)
 
 
-SHARPTIME = Motion(Row, slice_, backward, lifespan, Constants, lifespan_loss_backward)
+SHARPTIME = Motion(
+    Row, slice_, backward, lifespan, Constants, lifespan_loss_backward, is_vectorized=True
+)

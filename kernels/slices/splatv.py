@@ -47,4 +47,4 @@ def backward(g: Row, constants: Constants, view: View, d: SliceGradient) -> Row:
     return stg.backward(g, constants, view, d_exact)
 
 
-SPLATV = Motion(Row, slice_, backward, stg.lifespan, Constants)
+SPLATV = Motion(Row, slice_, backward, stg.lifespan, Constants, is_vectorized=True)

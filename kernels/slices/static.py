@@ -23,4 +23,4 @@ def backward(g: Row, constants: Value, view: View, d: SliceGradient) -> Row:
     return Row(d.mean, d_quat, d_scale * scale, d.opacity * opacity * (1 - opacity))
 
 
-STATIC = Motion(Row, slice_, backward)
+STATIC = Motion(Row, slice_, backward, is_vectorized=True)

@@ -59,4 +59,4 @@ def lifespan(g: Row, constants: Constants) -> Vec2:
     return constants.period * (g.centre + Vec2(-reach, reach))
 
 
-STG = Motion(Row, slice_, backward, lifespan, Constants)
+STG = Motion(Row, slice_, backward, lifespan, Constants, is_vectorized=True)

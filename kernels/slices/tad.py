@@ -107,4 +107,4 @@ def lifespan(g: Row, constants: Constants) -> Vec2:
     return g.centre + Vec2(-unwarp(constants, reach[0]), unwarp(constants, reach[1]))
 
 
-TAD = Motion(Row, slice_, backward, lifespan, Constants)
+TAD = Motion(Row, slice_, backward, lifespan, Constants, is_vectorized=True)

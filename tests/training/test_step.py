@@ -164,6 +164,7 @@ def test_no_view_shrinks_an_axis_that_it_cannot_resolve(backend, min_pixels):
     is_small = exact["log_scale"].exp() * CAMERA.fx / depths[:, None] < 1.5
     assert (expected[is_small] > 0).any() and (expected[~is_small] > 0).any()
     if min_pixels:
+        assert not gradient[is_small & (expected > 1e-3 * expected.max())].any()
         expected = expected.where(~is_small, expected.clamp(max=0))
     assert_same_gradient(gradient, expected)
 

@@ -8,6 +8,9 @@ import torch
 from tgs.backend.buffer import Buffer
 from tgs.backend.table import Table
 from tgs.kernels.core.launch import Launch
+from tgs.kernels.core.runtime import backend
+from tgs.kernels.optim import update, update_cpu
+from tgs.kernels.raster import project, project_cpu
 from tgs.kernels.raster.cull import measure_lifespans
 from tgs.kernels.slices.motion import Motion
 from tgs.splatting.networks import Networks
@@ -29,6 +32,9 @@ class DeviceGaussians:
     ) -> None:
         self.motion, self.degree = motion, degree
         self.count, self.columns = rows.shape
+        is_vectorized = backend().simd and motion.is_vectorized
+        self.project_kernel = (project_cpu if is_vectorized else project).project_gaussians
+        self.update_kernel = (update_cpu if is_vectorized else update).update_gaussians
         self.parameters = Table.of(rows)
         values = [constants[name] for name in motion.constant_names]
         self.constants = Buffer.of(torch.tensor(values).float()) if values else Buffer.unused()

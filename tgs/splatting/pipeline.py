@@ -17,7 +17,6 @@ from tgs.backend.kernels import kernels
 from tgs.errors import TgsError
 from tgs.kernels.core.launch import Launch
 from tgs.kernels.core.view import COUNTERS, OVERFLOW, VIEW_FLOATS, begin, fetch_counters
-from tgs.kernels.raster.project import project_gaussians
 from tgs.kernels.raster.splat import SUMS, Channels
 from tgs.kernels.raster.tiles import MAX_PAIRS, PAIR_ROWS
 from tgs.limits import MAX_GAUSSIANS
@@ -85,7 +84,7 @@ class Pipeline:
         slots = (self.view, self.counters, self.gaussian_from_splat, self.first_slot(group))
         refine = group.networks.forward(*slots, culls=True) if group.networks else []
         compiled_in = (group.motion, group.degree, self.channels.normals)
-        return [*refine, Launch(project_gaussians, *compiled_in, *self.arguments_of(group))]
+        return [*refine, Launch(group.project_kernel, *compiled_in, *self.arguments_of(group))]
 
     @cached_property
     def splat_grads(self) -> Buffer:

@@ -9,7 +9,6 @@ from tgs.backend.table import Table
 from tgs.kernels.core.launch import Launch
 from tgs.kernels.optim import penalties, statistics
 from tgs.kernels.optim.adam import BETAS, EPSILON, Betas
-from tgs.kernels.optim.update import update_gaussians
 from tgs.splatting.device_gaussians import DeviceGaussians
 from tgs.splatting.pipeline import Pipeline
 from tgs.splatting.torch_gaussians import TorchSlicedGaussians
@@ -124,7 +123,7 @@ class Update:
         tables = (first or Buffer.unused(), second or Buffer.unused(), self.rates, self._penalties)
         launches.append(
             Launch(
-                update_gaussians,
+                group.update_kernel,
                 *(group.motion, group.degree, pipeline.channels, betas),
                 *pipeline.arguments_of(group),
                 *(pipeline.splat_grads.array, self.stats.array, int(self._weighted)),
