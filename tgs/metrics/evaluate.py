@@ -59,7 +59,7 @@ class Scores:
 
 
 def drawing(model: Model) -> Draw:
-    player = model.player()
+    player = model.player().for_fixed_cameras()
     return lambda camera, frame: player.render(camera, frame).color
 
 

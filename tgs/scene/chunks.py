@@ -100,4 +100,4 @@ class ChunkPlayer(Player):
             channels, capacity = self.pipeline.channels, self.pipeline.capacity
             self._pipelines[chunk] = Pipeline([*self._shared, *own], channels, capacity)
         self.pipeline = self._pipelines[chunk]
-        return self.pipeline.render(self.view_of(camera, frame - chunk.window.first))
+        return self._render(self.pipeline, self.view_of(camera, frame - chunk.window.first))

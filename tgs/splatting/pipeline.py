@@ -62,7 +62,7 @@ class Pipeline:
         self.__dict__.pop("splat_grads", None)
         always_live = sum(group.count for group in device_groups if not group.motion.fades)
         self._begin = Launch(begin, self.view.array, self.counters.array, always_live)
-        self._project = [launch for group in device_groups for launch in self._projection_of(group)]
+        self._project = {group: self._projection_of(group) for group in device_groups}
         self._launches: dict[tuple[str, Canvas], Launch] = {}
 
     def set_splats(self, splats: Buffer) -> None:
@@ -109,14 +109,16 @@ class Pipeline:
         self.bin(canvas)
         return canvas
 
-    def project(self, view: View) -> None:
+    def project(self, view: View, fading_only: bool = False) -> None:
+        """With `fading_only`, the other groups keep the splats of the last view."""
         self._begin(view.floats())
         for group in self.device_groups:
             group.set_view(view)
         if self.correct_view:
             self.correct_view()
-        for launch in self._project:
-            launch()
+        for group, launches in self._project.items():
+            for launch in launches if group.motion.fades or not fading_only else ():
+                launch()
 
     def bin(self, canvas: Canvas) -> None:
         if ("bin", canvas) not in self._launches:

@@ -13,6 +13,7 @@ from tgs.kernels.raster.pixels import to_rgb8
 from tgs.kernels.raster.splat import Channels
 from tgs.splatting.canvas import Canvas, Image
 from tgs.splatting.device_gaussians import DeviceGaussians
+from tgs.splatting.fixed_camera import FixedCamera
 from tgs.splatting.pipeline import Pipeline
 from tgs.splatting.view import View
 
@@ -30,6 +31,12 @@ class Player:
         self._rgb = Buffer.zeros(1, 1, 3, dtype=torch.uint8)
         self._to_rgb8 = Launch(to_rgb8)
         self._lock = threading.Lock()
+        self._render: Callable[[Pipeline, View], Canvas] = lambda on, view: on.render(view)
+
+    def for_fixed_cameras(self) -> "Player":
+        """From now on, while the camera stays the same, the CPU draws only what moves again."""
+        self._render = FixedCamera().render
+        return self
 
     def draw(self, camera: Camera, frame: float) -> Canvas:
         """The finished image, left on the device until any thread's next call overwrites it."""
@@ -52,4 +59,4 @@ class Player:
             return self._rgb.read().to("cpu", copy=True).numpy()
 
     def _draw(self, camera: Camera, frame: float) -> Canvas:
-        return self.pipeline.render(self.view_of(camera, frame))
+        return self._render(self.pipeline, self.view_of(camera, frame))
