@@ -91,8 +91,7 @@ def lay_out_vector(
     inputs: Static, planes: LanesArray, gradient: LanesArray, with_error: Int, y: Int, x: Int
 ) -> None:
     lanes = ti.static(range(LANES))
-    xs = [ti.min(x * LANES + i, inputs.width - 1) for i in ti.static(lanes)]
-    truths, weights = read_truth(inputs, [0, 1, 2], [y for _ in ti.static(lanes)], xs)
+    truths, weights = read_truth(inputs, [0, 1, 2], y, x * LANES, False, LANES)
     is_inside = Lanes([float(i) for i in ti.static(lanes)]) < 1.0 * (inputs.width - x * LANES)
     weight, error = ti.select(is_inside, Lanes(weights), Lanes(0.0)), Lanes(0.0)
     planes[WEIGHT, y + BORDER_Y, x + 1] = weight

@@ -49,31 +49,44 @@ def corrected(inputs: Static, color: Int, render: Value) -> Value:
     return render * gain + inputs.exposure[inputs.camera, color, OFFSET]
 
 
-@ti.func
-def read_truth(inputs: Static, colors: Static, ys: Static, xs: Static) -> Values:
-    """Of some pixels in the image: a list of truths for each colour, and a list of weights.
+def _run_in(array: Any, first: Any, step: Any, count: int, spare: Any = 1) -> list[Any]:
+    """Evenly spaced indices into a flattened array. Those outside it move to its ends."""
+    last = array.shape[0] * array.shape[1] * array.shape[2] - spare
+    return [ti.max(ti.min(first + i * step, last), 0) for i in range(count)]
 
-    A pixel's truth is the mean of shrink × shrink pixels of the target.
+
+@ti.func
+def read_truth(
+    inputs: Static, colors: Static, y: Int, x: Int, is_column: Static, count: Static
+) -> Values:
+    """Of a run of pixels: a list of truths for each colour, and a list of weights.
+
+    A truth is the mean of shrink × shrink pixels of the target. Outside the image it is anything.
     """
     target = ti.static(inputs.target)
-    pixels = ti.static(range(len(ys)))
-    side = inputs.shrink
+    pixels = ti.static(range(count))
+    side, across, down = inputs.shrink, target.shape[2], target.shape[1] * target.shape[2]
+    step = side * (down if ti.static(is_column) else across)
     sums = [[0.0 for _ in ti.static(pixels)] for _ in ti.static(colors)]
     cover = [0.0 for _ in ti.static(pixels)]
     share = 1 / (255.0 * side * side)
     row, column = 0, 0
-    while row < side:  # outermost, so that all the pixels' loads are in flight together
+    while True:  # outermost, so that all the pixels' loads are in flight together
+        first = (y * side + row) * down + (x * side + column) * across
+        at = _run_in(target, first, step, count, across)
         for i in ti.static(pixels):
-            y, x, factor = ys[i] * side + row, xs[i] * side + column, share
+            factor = share
             if ti.static(inputs.alpha != "none"):
-                opacity = ti.cast(target[y, x, 3], ti.i32) * share
+                opacity = ti.cast(target[0, 0, at[i] + 3], ti.i32) * share
                 cover[i] += opacity
                 factor = opacity * (1 / 255)
             for c in ti.static(range(len(colors))):
-                sums[c][i] += ti.cast(target[y, x, colors[c]], ti.i32) * factor
+                sums[c][i] += ti.cast(target[0, 0, at[i] + colors[c]], ti.i32) * factor
         column += 1
         if column == side:
             row, column = row + 1, 0
+        if row == side:
+            break
     for i in ti.static(pixels):
         if ti.static(inputs.alpha == "matte"):
             for c in ti.static(range(len(colors))):
@@ -91,10 +104,10 @@ def read_column(inputs: Static, color: Int, top: Int, x: Int, count: Static) -> 
     upper = (1 << in_upper) - 1
     counted = tile_counts(inputs, top, x) * upper | tile_counts(inputs, top + in_upper, x) * ~upper
     counted &= (1 << ti.math.clamp(inputs.height - top, 0, count)) - 1
-    column = ti.math.clamp(x, 0, inputs.width - 1)
-    ys = [ti.math.clamp(top + j, 0, inputs.height - 1) for j in ti.static(rows)]
-    renders = [inputs.image[color, ys[j], column] for j in ti.static(rows)]
-    truths, weights = read_truth(inputs, [color], ys, [column for _ in ti.static(rows)])
+    image = ti.static(inputs.image)
+    at = _run_in(image, (color * image.shape[1] + top) * image.shape[2] + x, image.shape[2], count)
+    renders = [image[0, 0, at[j]] for j in ti.static(rows)]
+    truths, weights = read_truth(inputs, [color], top, x, True, count)
     for j in ti.static(rows):
         counts = (counted & (1 << j)) != 0
         renders[j] = ti.select(counts, corrected(inputs, color, renders[j]) * weights[j], 0.0)
