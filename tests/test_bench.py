@@ -1,4 +1,5 @@
 import json
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from tgs.benchmark import measure
 from tgs.benchmark.measure import time_rendering
 from tgs.benchmark.options import Workload
 from tgs.benchmark.workloads import make_model
+from tgs.config.methods import MethodName
 from tgs.config.presets import resolve
 from tgs.config.schema import TrainConfig
 from tgs.scene.file import save
@@ -24,6 +26,15 @@ def test_a_workload_has_the_stated_number_live(cpu, changes, live):
     result = time_rendering(model_of(**changes), 10)
     assert result["live_gaussians"] == pytest.approx(live, rel=0.05)
     assert result["gaussians"] == 6000 + changes.get("dead", 0)
+
+
+@pytest.mark.parametrize("method", [name for name in get_args(MethodName) if name != "tad"])
+def test_every_method_gets_the_same_splats(cpu, method):
+    workload = Workload(64, 48, 600, 1.0, live_fraction=1 / 3)
+    models = [make_model(workload, resolve(TrainConfig, name, "")) for name in ("tad", method)]
+    first, second = (model.render(model.cameras["camera"], 137).alpha for model in models)
+    assert 0.1 < first.mean() < 0.9
+    assert (first - second).abs().max() < 5e-3
 
 
 def test_frame_times_are_summarized(cpu, monkeypatch):

@@ -32,7 +32,8 @@ class BenchOptions:
     model: Path | None = None
     """A run folder, a model file, a compact file or a 3DGS .ply, in place of the workloads."""
     workloads: tuple[str, ...] = ()
-    """Of tiny, cpu, cpu-dead, n3dv, n3dv-dead, all-live, 4k and long. Default: n3dv or cpu."""
+    """Of tiny, cpu, cpu-dead, n3dv, n3dv-dead, n3dv-bright, even, uneven, all-live, 4k and long.
+    Default: n3dv or cpu."""
     method: MethodName = DEFAULT_METHOD
     """Of the workloads' Gaussians."""
     optimizer: Literal["fused", "torch"] = "fused"
@@ -76,11 +77,7 @@ def _measure(name: str, options: BenchOptions) -> dict[str, Any]:
     method = model.method if model and model.method in get_args(MethodName) else options.method
     recipe = replace(resolve(TrainConfig, method, ""), optimizer=options.optimizer)
     if not runtime.backend().has_device_memory:
-        count = (
-            model.scene_at(0)[0].count
-            if model
-            else WORKLOADS[name].gaussians + WORKLOADS[name].dead
-        )
+        count = model.scene_at(0)[0].count if model else WORKLOADS[name].count
         require_memory(_BYTES_A_GAUSSIAN * count, f"timing {name}", "Choose a smaller workload")
     model = model or make_model(WORKLOADS[name], recipe)
     rendering = time_rendering(model, options.frames)

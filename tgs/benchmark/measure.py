@@ -102,7 +102,8 @@ class FixedTraining:
             if (number + 1) % SYNC_EVERY == 0:
                 self.state.pipeline.read_counters()
 
-    def stage_times(self, view: View) -> dict[str, float]:
+    def stages(self, view: View) -> dict[str, Callable[[], object]]:
+        """A step's, to be run in order."""
         state, pipeline = self.state, self.state.pipeline
         canvas = pipeline.canvas(view.camera.width, view.camera.height)
         stages: dict[str, Callable[[], object]] = {
@@ -115,7 +116,10 @@ class FixedTraining:
         }
         if state.recipe.optimizer == "torch":
             stages["torch_adam"] = self.step
-        return {name: milliseconds(stage) for name, stage in stages.items()}
+        return stages
+
+    def stage_times(self, view: View) -> dict[str, float]:
+        return {name: milliseconds(stage) for name, stage in self.stages(view).items()}
 
     def backward(self) -> None:
         for optimizer in self.state.optimizers:

@@ -14,6 +14,7 @@ from tgs.methods.gaussians import (
     Limits,
     column,
     logit,
+    rotate,
     spread_over,
     starting_fields,
 )
@@ -68,10 +69,17 @@ class SevenDGaussians(Gaussians):
     def live_for(self, seconds: float) -> None:
         reach = self.fade_reach() * (2 / self["lambda_logits"][:, :1].sigmoid()).sqrt()
         self["log_width"].copy_((seconds / self.period / reach).log())
+        self["log_direction_scale"].fill_(LOG_SCALES[1])  # or it fades with direction too
 
     def vary_shapes(self, generator: torch.Generator) -> None:
-        self["log_scale"].add_(0.3 * self.noise(3, generator))
-        self["shear"].copy_(0.3 * self.noise(3, generator))
+        """To the same shapes as other kinds."""
+        stretch = torch.diag_embed((0.3 * self.noise(3, generator)).exp())
+        quats = self.noise(4, generator)
+        axes = torch.stack([rotate(quats, axis) for axis in stretch.unbind(2)], 2)
+        lower = torch.linalg.cholesky(axes @ axes.mT)
+        scales = lower.diagonal(dim1=1, dim2=2)
+        self["log_scale"].add_(scales.log())
+        self["shear"].copy_((lower / scales[:, None])[:, [1, 2, 2], [0, 0, 1]])
 
     def must_split(self, clip: Clip) -> torch.Tensor:
         """The temporal split: ‖Σ_pt‖ and √Σₜ are both large, with time measured in clips."""
