@@ -206,7 +206,7 @@ def test_flags_that_the_text_mentions_exist():
 
 def test_the_tools_that_are_shown_exist():
     tools = re.findall(r"python (?:-m )?tools[./](\w+)", "\n".join(shell_lines()))
-    assert tools and all((ROOT / "tools" / f"{tool}.py").is_file() for tool in tools)
+    assert tools and set(tools) <= {path.stem for path in (ROOT / "tools").iterdir()}
 
 
 def results_in(values):
