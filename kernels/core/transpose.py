@@ -46,14 +46,14 @@ def move_table(
 
 @ti.kernel
 def transpose(to_table: Static, table: Array, a: Array, b: Array, c: Array, d: Array, e: Array):
-    """The table's columns are those of the five [N, k] parts, in order."""
+    """The table's first N rows have the columns of the five [N, k] parts, in order."""
     parts = ti.static((a, b, c, d, e))
-    threads = ((table.shape[1] + WARP - 1) >> 5) * THREADS
+    threads = ((a.shape[0] + WARP - 1) >> 5) * THREADS
     ti.loop_config(block_dim=THREADS)
     for thread in range(threads):
         shared = block.SharedArray((WIDEST * PITCH,), ti.f32)
         top, lane = (thread >> 7) * WARP, thread & (THREADS - 1)
-        rows = ti.min(table.shape[1] - top, WARP)
+        rows = ti.min(a.shape[0] - top, WARP)
         if ti.static(to_table):
             move_parts(True, shared, parts, top, rows, lane)
             block.sync()

@@ -93,7 +93,10 @@ class Buffer:
 
     def write(self, tensor: torch.Tensor) -> None:
         if isinstance(self.array, torch.Tensor):
-            self.array.copy_(tensor.detach())  # free when it is what `read` gave
+            # Copying it onto itself would count as a change of a tensor that awaits its gradient.
+            is_own = tensor.device == self.array.device and self.array.is_set_to(tensor)
+            if not is_own:
+                self.array.copy_(tensor.detach())
         else:
             values = tensor.detach().cpu().contiguous().numpy()
             with self._on_device() as array:

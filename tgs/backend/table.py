@@ -1,5 +1,7 @@
 """A row of floats for each Gaussian, laid out as the running backend's kernels want it."""
 
+from functools import cached_property
+
 import torch
 
 from tgs.backend.buffer import Buffer, torch_device
@@ -28,23 +30,6 @@ def join_columns(parts: list[torch.Tensor]) -> torch.Tensor:
     return stored(torch.cat([stored(part) for part in parts], 1 if backend().row_major else 0))
 
 
-def pack(parts: list[torch.Tensor]) -> torch.Tensor:
-    """`join_columns` of the five [N, k] inputs of `rasterize`, but faster on a GPU."""
-    if backend().row_major:
-        return join_columns(parts)
-    table = parts[0].new_empty(sum(part.shape[1] for part in parts), len(parts[0]))
-    Launch(transpose, True, table, *(part.contiguous() for part in parts))()
-    return stored(table)
-
-
-def unpack(rows: torch.Tensor, widths: list[int]) -> list[torch.Tensor]:
-    if backend().row_major:
-        return list(rows.split(widths, 1))
-    parts = [rows.new_empty(len(rows), width) for width in widths]
-    Launch(transpose, False, stored(rows), *parts)()
-    return parts
-
-
 class Table:
     def __init__(self, buffer: Buffer) -> None:
         self.buffer, self.array = buffer, buffer.array
@@ -64,3 +49,23 @@ class Table:
 
     def write(self, rows: torch.Tensor) -> None:
         self.buffer.write(stored(rows))
+
+    def pack(self, parts: list[torch.Tensor]) -> None:
+        """Write the five [N, k] inputs of `rasterize` side by side, into the first N rows."""
+        if backend().row_major:
+            torch.cat(parts, 1, out=self.array[: len(parts[0])])
+        else:
+            self._transposes[True](*(part.contiguous() for part in parts))
+
+    def unpack(self, count: int, widths: list[int]) -> list[torch.Tensor]:
+        """The inverse, as new tensors."""
+        parts = [torch.empty(count, k, dtype=torch.float32, device=torch_device()) for k in widths]
+        if backend().row_major:
+            torch.split_with_sizes_copy(self.array[:count], widths, 1, out=parts)
+        else:
+            self._transposes[False](*parts)
+        return parts
+
+    @cached_property
+    def _transposes(self) -> list[Launch]:
+        return [Launch(transpose, to_table, self.array) for to_table in (False, True)]

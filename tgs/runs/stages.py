@@ -17,6 +17,7 @@ from tgs.runs.windows import at_frames, excerpt
 from tgs.scene.chunks import Window
 from tgs.scene.long_model import LongModel
 from tgs.scene.model import Model
+from tgs.splatting.workspace import drop_idle
 from tgs.training.camera_refinement import refined_sequence
 from tgs.training.start import starting_model, starting_window
 
@@ -114,6 +115,7 @@ def most_opaque(groups: Sequence[Gaussians], count: int) -> list[Gaussians]:
 def free_memory() -> None:
     """Free what an earlier stage held, so that the next one finds it free."""
     gc.collect()
+    drop_idle()
     if runtime.backend().has_device_memory:
         torch.cuda.empty_cache()
 

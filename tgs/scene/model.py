@@ -89,10 +89,8 @@ class Model:
         self, camera: Camera, frame: float = 0.0, *, depth: bool = False, normals: bool = False
     ) -> Image:
         """An image that torch can differentiate by `parameters()`. For many, `player` is faster."""
-        tensors = [each for group in self.groups for each in group.parameters()]
-        return autograd.draw(
-            self.device_groups(), tensors, self.view(camera, frame), Channels(depth, normals)
-        )
+        init()
+        return autograd.draw_groups(self.groups, self.view(camera, frame), Channels(depth, normals))
 
     def player(self, depth: bool = False) -> Player:
         """Draws the model as it is now, without gradients."""

@@ -8,18 +8,15 @@ from functools import partial
 import torch
 
 from tgs.backend.buffer import torch_device
-from tgs.backend.table import pack
 from tgs.camera import Camera
 from tgs.errors import TgsError
 from tgs.kernels.raster.harmonics import MAX_DEGREE
 from tgs.kernels.raster.splat import Channels
 from tgs.kernels.slices.motion import RGB
-from tgs.kernels.slices.plain import PLAIN
 from tgs.splatting import autograd
 from tgs.splatting.canvas import Image
-from tgs.splatting.device_gaussians import DeviceGaussians
 from tgs.splatting.startup import init
-from tgs.splatting.update import Update, named_stats
+from tgs.splatting.update import named_stats
 from tgs.splatting.view import NEAR, View, constant
 
 Listener = Callable[[torch.Tensor, torch.Tensor], None]
@@ -73,18 +70,11 @@ def rasterize(
     extra = torch.cat([each.to(torch_device()) for each in extras], 1) if extras else None
     if width != 3:
         colors = torch.nn.functional.pad(colors, (0, 3 - width))
-    inputs, groups = [means, quats, scales, opacities, colors], []
-    if count:
-        columns = [
-            each.detach().reshape(count, -1).to(torch_device(), torch.float32) for each in inputs
-        ]
-        if extra is not None:
-            columns[3] = columns[3].where(extra.isfinite().all(1, keepdim=True), 0.0)
-        groups.append(DeviceGaussians(PLAIN, degree, pack(columns), {}))
+    inputs = [means, quats, scales, opacities, colors]
     red, green, blue, *_ = *behind, 0.0, 0.0
     view = View(camera, 0.0, (red, green, blue), constant(near, "near"), antialias=antialias)
     tell = partial(_tell, listener) if listener else None
-    image = autograd.draw(groups, inputs, view, Channels(depth, normals), tell, extra)
+    image = autograd.draw_plain(inputs, degree, view, Channels(depth, normals), tell, extra)
     if image.features is None or width <= 3:
         return image if width == 3 else replace(image, color=image.color[..., :width])
     more, rest = image.features[..., : width - 3], image.features[..., width - 3 :]
@@ -93,8 +83,8 @@ def rasterize(
     return replace(image, color=color, features=None if features is None else rest)
 
 
-def _tell(listener: Listener, updates: list[Update]) -> None:
-    stats = named_stats(updates[0].stats.read())
+def _tell(listener: Listener, table: torch.Tensor) -> None:
+    stats = named_stats(table)
     listener(stats["gradient"], stats["weight"] > 0)
 
 

@@ -31,7 +31,7 @@ class View:
     """Added to the 2D covariance, in square pixels. None: the filter's own."""
 
     def require_constant_pose(self) -> None:
-        """For all that would drop the pose's gradient, which is all but `autograd.draw`."""
+        """For all that would drop the pose's gradient, which is all but autograd.py."""
         if self.camera.pose is not None and torch.is_grad_enabled():
             raise TgsError("this gives no gradient by the camera's pose: pass `camera.detach()`")
 
