@@ -108,8 +108,8 @@ def test_a_container_is_not_left_to_kill_a_command(
 def test_python_is_refused_an_image_that_cannot_fit(cpu, container):
     container("0::/\n", version_2(GB // 2, 0))
     model = puppet()
-    with pytest.raises(MemoryError, match="4000x4000"):
-        model.player().draw(model.cameras["cam00"].resized(4000, 4000), 0)
+    with pytest.raises(MemoryError, match="6000x6000"):
+        model.player().draw(model.cameras["cam00"].resized(6000, 6000), 0)
 
 
 def test_large_images_are_encoded_by_fewer_threads(monkeypatch):

@@ -3,9 +3,18 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tgs.kernels.core.runtime import LANES, Lanes, Static, entries, tensor, ti
+from tgs.kernels.core.runtime import LANES, Lanes, Static, Value, backend, entries, tensor, ti
 
 BLOCK = 4  # compositing holds a square of BLOCK × BLOCK pixels in a vector
+
+
+@ti.func
+def least(a: Value, b: Value) -> Value:
+    """`ti.min`, which on x86 takes two more instructions in case `b` is not a number."""
+    if ti.static(backend().simd):
+        return ti.select(a < b, a, b)
+    else:
+        return ti.min(a, b)
 
 
 def pick(vectors: Sequence[Any], lanes: Sequence[int]) -> Any:

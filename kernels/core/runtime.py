@@ -161,6 +161,11 @@ def backend() -> Backend:
     return _backend
 
 
+def cpu_threads() -> int:
+    """How many a CPU kernel runs on. In a parallel loop, `ti.global_thread_idx()` is below it."""
+    return int(ti.cfg.cpu_max_num_threads)
+
+
 def program() -> Any:
     """Taichi's running program, which compiles and launches kernels."""
     return impl.get_runtime().prog

@@ -6,7 +6,17 @@ threads read neighbouring words.
 
 from typing import Any
 
-from tgs.kernels.core.runtime import Array, Int, Static, Value, backend, entries, tensor, ti
+from tgs.kernels.core.runtime import (
+    Array,
+    Int,
+    Static,
+    Value,
+    backend,
+    entries,
+    tensor,
+    ti,
+    variable,
+)
 
 
 def cell(row: Any, column: Any) -> tuple[Any, Any]:
@@ -22,7 +32,7 @@ def _cells(table: Any, row: Any, first: Any, count: int) -> list[tuple[Any, Any]
     if not backend().row_major:
         return [(first + i, row) for i in range(count)]
     # Shown that the sums cannot overflow, LLVM folds them into the loads' and stores' addresses.
-    (start,) = entries(tensor([ti.min(ti.max(row * table.shape[1] + first, 0), 2**31 - 2**12)]))
+    start = variable(ti.min(ti.max(row * table.shape[1] + first, 0), 2**31 - 2**12))
     return [(0, start + i) for i in range(count)]
 
 

@@ -87,8 +87,10 @@ class Wide:
     __sub__, __rsub__ = _operator(operator.sub), _operator(operator.sub, reflected=True)
     __truediv__ = _operator(operator.truediv)
     __rtruediv__ = _operator(operator.truediv, reflected=True)
-    __or__ = _operator(ti.max)
     x, y, z, xy = _entry(0), _entry(1), _entry(2), _entry(slice(2))
+
+    def __or__(self, other: Any) -> "Wide":
+        return maximum(self, other)
 
     def __neg__(self) -> "Wide":
         return 0 - self
@@ -176,7 +178,15 @@ def wide(value: Any) -> Wide:
 
 
 sqrt, floor = partial(_elementwise, ti.sqrt), partial(_elementwise, ti.floor)
-minimum, maximum = _operator(ti.min), _operator(ti.max)
+
+
+def minimum(a: Any, b: Any) -> Wide:
+    """One instruction on x86, where `ti.min` takes three."""
+    return _elementwise(_IF_LESS, a, b, a, b)
+
+
+def maximum(a: Any, b: Any) -> Wide:
+    return _elementwise(_IF_LESS, b, a, a, b)
 
 
 def select(condition: Any, yes: Any, no: Any) -> Wide:

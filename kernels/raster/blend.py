@@ -5,6 +5,7 @@ The backward pass also runs front to back. It starts from the whole of each pixe
 """
 
 from tgs.kernels.core.conventions import LOG_MIN_ALPHA, MAX_ALPHA, MIN_TRANSMITTANCE
+from tgs.kernels.core.lanes import least
 from tgs.kernels.core.runtime import Value, backend, ti
 from tgs.kernels.raster.splat import Shape
 
@@ -34,14 +35,25 @@ def along_column(s: Shape, x: Value, y: Value) -> tuple[Value, Value, Value]:
 
 
 @ti.func
-def blend(peak: Value, v: Value, transmittance: Value) -> tuple[Value, Value, Value]:
-    """α, the weight α·T, and the next T, which is 0 once the pixel has stopped."""
+def alpha_at(peak: Value, v: Value) -> Value:
     power = peak - v * v
-    alpha = ti.select(power >= LOG_MIN_ALPHA, ti.min(fast_exp(power), MAX_ALPHA), 0.0)
+    return ti.select(power >= LOG_MIN_ALPHA, least(fast_exp(power), MAX_ALPHA), 0.0)
+
+
+@ti.func
+def attenuate(alpha: Value, transmittance: Value) -> tuple[Value, Value]:
+    """The weight α·T, and the next T, which is 0 once the pixel has stopped."""
     weight = alpha * transmittance
     after = transmittance - weight
     is_open = after > MIN_TRANSMITTANCE
-    return alpha, ti.select(is_open, weight, 0.0), ti.select(is_open, after, 0.0)
+    return ti.select(is_open, weight, 0.0), ti.select(is_open, after, 0.0)
+
+
+@ti.func
+def blend(peak: Value, v: Value, transmittance: Value) -> tuple[Value, Value, Value]:
+    alpha = alpha_at(peak, v)
+    weight, after = attenuate(alpha, transmittance)
+    return alpha, weight, after
 
 
 @ti.func

@@ -1,15 +1,17 @@
 """Compositing on the CPU: a tile for each thread, and 4 × 4 pixels in each SIMD vector.
 
-A tile's pixels stay in the first-level cache while its splats pass over them. Each splat visits
-only the blocks that lie under its footprint and have not stopped; a 64-bit mask lists them, and
-the backward pass reuses it. That pass sums a splat over a whole tile before it reduces across
-lanes, and writes to the pair's own row, so it needs no atomics.
+A tile's pixels stay in the first-level cache while its splats pass over them, 16 splats at a time.
+Each visits only the blocks that lie under its footprint and have not stopped; a 64-bit mask lists
+them, and the backward pass reuses it. One loop finds α at all of a batch's visits, and a second
+blends them: as one, a visit is too long a chain of results for the processor to overlap with the
+next. The backward pass sums a splat over a whole tile before it reduces across lanes, and writes to
+the pair's own row, so it needs no atomics.
 
 Images are [planes, rows, columns / 16] vectors: the features, then alpha.
 """
 
 from tgs.kernels.core.conventions import TILE
-from tgs.kernels.core.lanes import BLOCK, fold, fold_lanes, transposed
+from tgs.kernels.core.lanes import BLOCK, fold, fold_lanes, least, transposed
 from tgs.kernels.core.launch import simd
 from tgs.kernels.core.runtime import (
     LANES,
@@ -23,56 +25,82 @@ from tgs.kernels.core.runtime import (
     Values,
     ti,
 )
+from tgs.kernels.core.vectorize import empty_batch, gather, vectorized
 from tgs.kernels.core.view import BACKGROUND, OVERFLOW, PAIRS, SIZE, SPLATS
 from tgs.kernels.raster.bin_cpu import KEYS, SPARE_KEYS, SPLAT_OF_PAIR
-from tgs.kernels.raster.blend import along_column, blend, blend_backward
+from tgs.kernels.raster.blend import along_column, alpha_at, attenuate, blend_backward
 from tgs.kernels.raster.projection import centre_gradient
 from tgs.kernels.raster.splat import (
     FEATURES,
     MOMENTS,
+    Channels,
     Shape,
-    cell_bounds,
-    read_shape,
     vertical_range,
 )
-from tgs.kernels.raster.tiles import LENGTH, LISTS, START
+from tgs.kernels.raster.tiles import CURSOR, LENGTH, LISTS, START
 
 SIDE = TILE // BLOCK  # blocks along a tile; they are numbered down each column
 BLOCKS = SIDE * SIDE
 LANE_X = [lane % BLOCK + 0.5 for lane in range(LANES)]
 LANE_Y = [lane // BLOCK + 0.5 for lane in range(LANES)]
-COLUMN_X = [float(lane % SIDE * BLOCK) for lane in range(LANES)]
-BATCH = 64  # splats between tests of which blocks have stopped
+RECHECK = 4 * LANES  # splats between tests of which blocks have stopped
 MASKS_LOW, MASKS_HIGH = KEYS, SPARE_KEYS  # rows of the array of pairs that sorting has left free
+BLENDED = CURSOR  # likewise, of a tile: how much of its list was reached before all pixels stopped
 
 # A block's state is its transmittance, then a vector for each plane of the image or its gradient,
 # then, going backward, `blend_backward`'s `remaining`.
 TRANSMITTANCE, PLANES = 0, 1
 EXTRA_STATE = 4  # vectors beside the features
 
+# A thread's scratch vectors: the pixels' x in each column of blocks and y in each row, from the
+# tile's corner; α at each visit; and the blocks' states.
+XS, YS, ALPHAS = 0, SIDE, 2 * SIDE
+STATES = ALPHAS + LANES * BLOCKS
+SCRATCH = STATES + BLOCKS * (Channels(normals=True).features + EXTRA_STATE)
+
 
 @ti.func
-def pixels_of(block: Int) -> Values:
-    """The centres of a block's pixels, from its tile's corner."""
-    x, y = ti.cast((block >> 3) * BLOCK, ti.f32), ti.cast((block & 7) * BLOCK, ti.f32)
-    return Lanes(LANE_X) + x, Lanes(LANE_Y) + y
+def own_scratch() -> Int:
+    """Shown that it is small, LLVM folds what is added to it into addresses."""
+    thread = ti.global_thread_idx()
+    return (thread & 0xFFFF) * SCRATCH
 
 
 @ti.func
-def open_tile(state: LanesArray, view: Array, first: Int, left: Int, top: Int) -> None:
+def state_of(features: Static, first: Int, block: Int) -> Int:
+    return first + STATES + block * (features + EXTRA_STATE)
+
+
+@ti.func
+def pixels_of(scratch: LanesArray, first: Int, block: Int) -> Values:
+    return scratch[first + XS + (block >> 3)], scratch[first + YS + (block & 7)]
+
+
+@ti.func
+def open_tile(
+    features: Static, scratch: LanesArray, view: Array, first: Int, left: Int, top: Int
+) -> None:
     """Pixels beyond the image's edge start as stopped."""
+    for i in range(SIDE):
+        offset = ti.cast(i * BLOCK, ti.f32)
+        scratch[first + XS + i] = Lanes(LANE_X) + offset
+        scratch[first + YS + i] = Lanes(LANE_Y) + offset
+    width, height = view[SIZE] - left, view[SIZE + 1] - top
     for block in range(BLOCKS):
-        x, y = pixels_of(block)
-        room = ti.min(view[SIZE] - left - x, view[SIZE + 1] - top - y)
-        state[first + block, TRANSMITTANCE] = ti.select(room > 0, Lanes(1.0), Lanes(0.0))
+        x, y = pixels_of(scratch, first, block)
+        is_inside = ti.select(least(width - x, height - y) > 0, Lanes(1.0), Lanes(0.0))
+        scratch[state_of(features, first, block) + TRANSMITTANCE] = is_inside
 
 
 @ti.func
-def open_blocks(state: LanesArray, first: Int) -> Value:
+def open_blocks(features: Static, scratch: LanesArray, first: Int) -> Value:
     """The mask of the blocks in which some pixel has not stopped."""
     mask = ti.u64(0)
     for group in range(BLOCKS // LANES):
-        blocks = [state[first + group * LANES + i, TRANSMITTANCE] for i in ti.static(range(LANES))]
+        blocks = [
+            scratch[state_of(features, first, group * LANES + i) + TRANSMITTANCE]
+            for i in ti.static(range(LANES))
+        ]
         totals, bits = fold(blocks, fold_lanes), 0
         for i in ti.static(range(LANES)):
             bits |= ti.select(totals[i] > 0, 1 << i, 0)
@@ -81,15 +109,36 @@ def open_blocks(state: LanesArray, first: Int) -> Value:
 
 
 @ti.func
-def covered_blocks(s: Shape) -> Value:
-    """The mask of the blocks that the footprint touches. Each lane works on a column."""
-    top, bottom = vertical_range(s, Lanes(COLUMN_X) + 0.499, Lanes(COLUMN_X) + (BLOCK - 0.499))
-    first, stop = cell_bounds(top, bottom, BLOCK, SIDE)
-    stop, mask = ti.max(first, stop), ti.u64(0)
-    for i in ti.static(range(SIDE)):
-        rows = (1 << ti.cast(stop[i], ti.i32)) - (1 << ti.cast(first[i], ti.i32))
-        mask |= ti.u64(rows) << ti.u64(SIDE * i)
-    return mask
+def covered_rows(shapes: Value, column: Float) -> Values:
+    """A bit for each block of a column that the footprint touches, as a float."""
+    left = column * BLOCK
+    top, bottom = vertical_range(Shape(*shapes), left + 0.499, left + (BLOCK - 0.499))
+    bits = 0.0
+    for row in ti.static(range(SIDE)):
+        reaches_up = top <= row * BLOCK + (BLOCK - 0.499)
+        bits += ti.select(reaches_up, ti.select(bottom >= row * BLOCK + 0.499, 2**row, 0), 0)
+    return (bits,)
+
+
+@ti.func
+def write_masks(pairs: Array, start: Int, count: Int, batch: Static, is_open: Value) -> None:
+    """Of the open blocks that each splat touches."""
+    words = empty_batch(4)  # of 16 bits: two columns each
+    for word in range(4):
+        bits = Lanes(0.0)
+        for half in range(2):
+            rows = vectorized(covered_rows, batch[:FEATURES], 2 * word + 1 - half)[0]
+            bits = bits * 2**SIDE + rows
+        for i in ti.static(range(3)):
+            words[i] = words[i + 1]
+        words[3] = bits
+    for lane in range(count):
+        mask = ti.u64(0)
+        for i in ti.static(range(4)):
+            mask |= ti.u64(ti.cast(words[i][lane], ti.i32)) << ti.u64(16 * i)
+        mask &= is_open
+        pairs[MASKS_LOW, start + lane] = ti.i32(mask)
+        pairs[MASKS_HIGH, start + lane] = ti.i32(mask >> 32)
 
 
 @ti.func
@@ -103,19 +152,40 @@ def read_mask(pairs: Array, at: Int) -> Value:
 
 
 @ti.func
-def listed_splat(splats: Array, pairs: Array, at: Int, left: Int, top: Int) -> Values:
-    """A list's splat, and its shape relative to the tile's corner."""
-    splat = pairs[SPLAT_OF_PAIR, pairs[LISTS, at]]
-    s = read_shape(splats, splat)
-    s.x, s.y = s.x - left, s.y - top
-    return splat, s
+def gather_splats(
+    batch: Static, splats: Array, pairs: Array, start: Int, count: Int, left: Int, top: Int
+) -> None:
+    """Part of a list, placed from the tile's corner. In so short a loop, the reads overlap."""
+    for lane in range(count):
+        splat = pairs[SPLAT_OF_PAIR, pairs[LISTS, start + lane]]
+        gather(batch, lane, splats, splat, 0, len(batch))
+    batch[0], batch[1] = batch[0] - ti.cast(left, ti.f32), batch[1] - ti.cast(top, ti.f32)
 
 
 @ti.func
-def strip_position(first: Int, left: Int, top: Int, strip: Int) -> Values:
+def shape_in(batch: Static, lane: Int) -> Shape:
+    return Shape(*[batch[i][lane] for i in ti.static(range(FEATURES))])
+
+
+@ti.func
+def find_alphas(
+    scratch: LanesArray, first: Int, batch: Static, pairs: Array, start: Int, count: Int
+) -> None:
+    visit = first + ALPHAS
+    for lane in range(count):
+        s, mask = shape_in(batch, lane), read_mask(pairs, start + lane)
+        while mask != 0:
+            _, v, peak = along_column(s, *pixels_of(scratch, first, lowest_bit(mask)))
+            scratch[visit] = alpha_at(peak, v)
+            mask &= mask - ti.u64(1)
+            visit += 1
+
+
+@ti.func
+def strip_position(left: Int, top: Int, strip: Int) -> Values:
     """Of four blocks side by side: the first block, and their row and vector in an image."""
     half, row = strip >> 3, strip & 7
-    return first + half * BLOCK * SIDE + row, top + row * BLOCK, left // LANES + half
+    return half * BLOCK * SIDE + row, top + row * BLOCK, left // LANES + half
 
 
 @ti.func
@@ -124,20 +194,46 @@ def background(view: Array, plane: Int) -> Float:
 
 
 @ti.func
-def blend_splat(state: LanesArray, first: Int, s: Shape, values: Static, blocks: Value) -> None:
-    features = ti.static(len(values))
-    mask = blocks
-    while mask != 0:
-        block = lowest_bit(mask)
-        mask &= mask - ti.u64(1)
-        at = first + block
-        _, v, peak = along_column(s, *pixels_of(block))
-        drawn = [state[at, PLANES + c] for c in ti.static(range(features + 1))]
-        _alpha, weight, transmittance = blend(peak, v, state[at, TRANSMITTANCE])
-        state[at, TRANSMITTANCE] = transmittance
-        for c in ti.static(range(features)):
-            state[at, PLANES + c] = drawn[c] + weight * values[c]
-        state[at, PLANES + features] = drawn[features] + weight
+def blend_batch(
+    scratch: LanesArray, first: Int, batch: Static, pairs: Array, start: Int, count: Int
+) -> None:
+    features = ti.static(len(batch) - FEATURES)
+    visit = first + ALPHAS
+    for lane in range(count):
+        values = [batch[FEATURES + c][lane] for c in ti.static(range(features))]
+        mask = read_mask(pairs, start + lane)
+        while mask != 0:
+            at = state_of(features, first, lowest_bit(mask))
+            drawn = [scratch[at + PLANES + c] for c in ti.static(range(features + 1))]
+            weight, transmittance = attenuate(scratch[visit], scratch[at + TRANSMITTANCE])
+            scratch[at + TRANSMITTANCE] = transmittance
+            for c in ti.static(range(features)):
+                scratch[at + PLANES + c] = drawn[c] + weight * values[c]
+            scratch[at + PLANES + features] = drawn[features] + weight
+            mask &= mask - ti.u64(1)
+            visit += 1
+
+
+@ti.func
+def write_tile(
+    features: Static,
+    scratch: LanesArray,
+    first: Int,
+    view: Array,
+    image: LanesArray,
+    left: Int,
+    top: Int,
+) -> None:
+    for plane in range(features + 1):
+        behind = background(view, plane)
+        for strip in range(BLOCKS // BLOCK):
+            block, y, x = strip_position(left, top, strip)
+            blocks = [Lanes(0.0) for _ in ti.static(range(BLOCK))]
+            for j in ti.static(range(BLOCK)):
+                at = state_of(features, first, block + j * SIDE) + PLANES
+                blocks[j] = scratch[at + plane] + (1 - scratch[at + features]) * behind
+            for j in ti.static(range(BLOCK)):
+                image[plane, y + j, x] = transposed(blocks, j)
 
 
 @simd
@@ -150,56 +246,56 @@ def composite(
     across: Int,
     view: Array,
     image: LanesArray,
-    state: LanesArray,
+    scratch: LanesArray,
 ):
     ti.loop_config(block_dim=1)
     for tile in range(tiles.shape[0]):
-        first, left, top = tile * BLOCKS, tile % across * TILE, tile // across * TILE
-        open_tile(state, view, first, left, top)
+        first, left, top = own_scratch(), tile % across * TILE, tile // across * TILE
+        if tiles[tile, LENGTH] == 0:
+            for plane in range(features + 1):
+                behind = Lanes(background(view, plane))
+                for y in range(top, top + TILE):
+                    for x in ti.static(range(TILE // LANES)):
+                        image[plane, y, left // LANES + x] = behind
+            continue
+        open_tile(features, scratch, view, first, left, top)
         for block in range(BLOCKS):
             for plane in ti.static(range(features + 1)):
-                state[first + block, PLANES + plane] = Lanes(0.0)
+                scratch[state_of(features, first, block) + PLANES + plane] = Lanes(0.0)
 
-        start, end = tiles[tile, START], tiles[tile, START] + tiles[tile, LENGTH]
-        while start < end:
-            stop, is_open = ti.min(start + BATCH, end), open_blocks(state, first)
-            # A loop with no branch to mispredict, so that its reads from memory overlap.
-            for at in range(start, stop):
-                mask = ti.u64(0)
-                if is_open != 0:
-                    mask = is_open & covered_blocks(listed_splat(splats, pairs, at, left, top)[1])
-                pairs[MASKS_LOW, at], pairs[MASKS_HIGH, at] = ti.i32(mask), ti.i32(mask >> 32)
-            for at in range(start, stop):
-                if read_mask(pairs, at) != 0:
-                    splat, s = listed_splat(splats, pairs, at, left, top)
-                    values = [splats[splat, FEATURES + c] for c in ti.static(range(features))]
-                    blend_splat(state, first, s, values, read_mask(pairs, at))
-            start = stop
-
-        for plane in range(features + 1):
-            for strip in range(BLOCKS // BLOCK):
-                at, y, x = strip_position(first, left, top, strip)
-                blocks = [
-                    state[at + j * SIDE, PLANES + plane]
-                    + (1 - state[at + j * SIDE, PLANES + features]) * background(view, plane)
-                    for j in ti.static(range(BLOCK))
-                ]
-                for j in ti.static(range(BLOCK)):
-                    image[plane, y + j, x] = transposed(blocks, j)
+        done, length, is_open = 0, tiles[tile, LENGTH], ti.u64(0)
+        while done < length:
+            start, count = tiles[tile, START] + done, ti.min(length - done, LANES)
+            if done % RECHECK == 0:
+                is_open = open_blocks(features, scratch, first)
+            if is_open == 0:
+                break
+            batch = empty_batch(FEATURES + features)
+            gather_splats(batch, splats, pairs, start, count, left, top)
+            write_masks(pairs, start, count, batch, is_open)
+            find_alphas(scratch, first, batch, pairs, start, count)
+            blend_batch(scratch, first, batch, pairs, start, count)
+            done += count
+        tiles[tile, BLENDED] = done
+        write_tile(features, scratch, first, view, image, left, top)
 
 
 @ti.func
 def read_gradient(
-    features: Static,
+    channels: Static,
     image: LanesArray,
     gradient: LanesArray,
     view: Array,
-    state: LanesArray,
+    scratch: LanesArray,
+    first: Int,
     where: Value,
 ) -> None:
     """Fill a strip's state with the gradient's planes, and with the first `remaining`."""
-    at, y, x = where
+    features = ti.static(channels.features)
+    block, y, x = where
     for plane in range(features + 3):
+        if plane == features + 1 and not channels.error:
+            continue
         rows = [Lanes(0.0) for _ in ti.static(range(BLOCK))]
         for j in ti.static(range(BLOCK)):
             if plane == features + 2:
@@ -212,29 +308,36 @@ def read_gradient(
                 for c in range(3):
                     rows[j] = rows[j] - gradient[c, y + j, x] * background(view, c)
         for j in ti.static(range(BLOCK)):
-            state[at + j * SIDE, PLANES + plane] = transposed(rows, j)
+            at = state_of(features, first, block + j * SIDE)
+            scratch[at + PLANES + plane] = transposed(rows, j)
 
 
 @ti.func
 def blend_splat_backward(
-    channels: Static, state: LanesArray, first: Int, s: Shape, values: Static, blocks: Value
+    channels: Static,
+    scratch: LanesArray,
+    first: Int,
+    batch: Static,
+    lane: Int,
+    blocks: Value,
+    first_visit: Int,
 ) -> Lanes:
     """Lane i of the result is entry i of the splat's gradient, summed over the tile."""
     features = ti.static(channels.features)
-    mask = blocks
+    s, mask, visit = shape_in(batch, lane), blocks, first_visit
+    values = [batch[FEATURES + c][lane] for c in ti.static(range(features))]
     grads = [Lanes(0.0) for _ in ti.static(range(channels.sums))]
     while mask != 0:
-        block = lowest_bit(mask)
-        mask &= mask - ti.u64(1)
-        at = first + block
-        u, v, peak = along_column(s, *pixels_of(block))
-        alpha, weight, transmittance = blend(peak, v, state[at, TRANSMITTANCE])
-        d_weight = state[at, PLANES + features]
+        block, alpha = lowest_bit(mask), scratch[visit]
+        at = state_of(features, first, block)
+        u, v, _ = along_column(s, *pixels_of(scratch, first, block))
+        weight, transmittance = attenuate(alpha, scratch[at + TRANSMITTANCE])
+        d_weight = scratch[at + PLANES + features]
         for c in ti.static(range(features)):
-            d_weight = d_weight + state[at, PLANES + c] * values[c]
-            grads[MOMENTS + c] = grads[MOMENTS + c] + state[at, PLANES + c] * weight
+            d_weight = d_weight + scratch[at + PLANES + c] * values[c]
+            grads[MOMENTS + c] = grads[MOMENTS + c] + scratch[at + PLANES + c] * weight
         d_log_alpha, remaining = blend_backward(
-            alpha, weight, d_weight, state[at, PLANES + features + 2]
+            alpha, weight, d_weight, scratch[at + PLANES + features + 2]
         )
         times_u, times_v = d_log_alpha * u, d_log_alpha * v
         moments = [d_log_alpha, times_u, times_v, times_u * u, times_u * v, times_v * v]
@@ -246,8 +349,10 @@ def blend_splat_backward(
                 grads[index] = grads[index] + ti.max(d, 0.0 - d)
         if ti.static(channels.error):
             index = ti.static(channels.error_sum)
-            grads[index] = grads[index] + weight * state[at, PLANES + features + 1]
-        state[at, TRANSMITTANCE], state[at, PLANES + features + 2] = transmittance, remaining
+            grads[index] = grads[index] + weight * scratch[at + PLANES + features + 1]
+        scratch[at + TRANSMITTANCE], scratch[at + PLANES + features + 2] = transmittance, remaining
+        mask &= mask - ti.u64(1)
+        visit += 1
     return fold(grads, fold_lanes)
 
 
@@ -264,24 +369,34 @@ def composite_backward(
     gradient: LanesArray,
     counters: Array,
     splat_grads: LanesArray,
-    state: LanesArray,
+    scratch: LanesArray,
     pair_grads: LanesArray,
 ):
     features = ti.static(channels.features)
     ti.loop_config(block_dim=1)
     for tile in range(tiles.shape[0]):
-        first, left, top = tile * BLOCKS, tile % across * TILE, tile // across * TILE
-        open_tile(state, view, first, left, top)
+        if tiles[tile, LENGTH] == 0:
+            continue
+        first, left, top = own_scratch(), tile % across * TILE, tile // across * TILE
+        open_tile(features, scratch, view, first, left, top)
         for strip in range(BLOCKS // BLOCK):
-            where = strip_position(first, left, top, strip)
-            read_gradient(features, image, gradient, view, state, where)
-        for at in range(tiles[tile, START], tiles[tile, START] + tiles[tile, LENGTH]):
-            mask, total = read_mask(pairs, at), Lanes(0.0)
-            if mask != 0:
-                splat, s = listed_splat(splats, pairs, at, left, top)
-                values = [splats[splat, FEATURES + c] for c in ti.static(range(features))]
-                total = blend_splat_backward(channels, state, first, s, values, mask)
-            pair_grads[pairs[LISTS, at]] = total
+            where = strip_position(left, top, strip)
+            read_gradient(channels, image, gradient, view, scratch, first, where)
+
+        start, stop = tiles[tile, START], tiles[tile, START] + tiles[tile, BLENDED]
+        while start < stop:
+            count, batch = ti.min(stop - start, LANES), empty_batch(FEATURES + features)
+            gather_splats(batch, splats, pairs, start, count, left, top)
+            find_alphas(scratch, first, batch, pairs, start, count)
+            visit = first + ALPHAS
+            for lane in range(count):
+                mask = read_mask(pairs, start + lane)
+                total = blend_splat_backward(channels, scratch, first, batch, lane, mask, visit)
+                pair_grads[pairs[LISTS, start + lane]] = total
+                visit += ti.cast(ti.math.popcnt(mask), ti.i32)
+            start += count
+        for at in range(stop, tiles[tile, START] + tiles[tile, LENGTH]):
+            pair_grads[pairs[LISTS, at]] = Lanes(0.0)
 
     ti.loop_config(block_dim=4096)
     for splat in range(counters[SPLATS]):

@@ -59,8 +59,7 @@ def host_memory(width: int, height: int, channels: Channels) -> int:
     """The bytes of main memory that drawing an image takes. Vulkan and Metal may share it."""
     if runtime.backend().has_device_memory:
         return 0
-    state = channels.features + composite_cpu.EXTRA_STATE if runtime.backend().simd else 0
-    return 4 * (channels.features + 1 + state) * width * height
+    return 4 * (channels.features + 1) * width * height
 
 
 class Canvas:
@@ -89,10 +88,13 @@ class Canvas:
     def sort_scratch(self) -> list[Buffer]:
         return simd_scratch(self.across * self.down, bin_cpu.DIGITS, dtype=torch.int32)
 
-    @cached_property
+    @property
     def composite_scratch(self) -> list[Buffer]:
-        blocks = self.across * self.down * composite_cpu.BLOCKS
-        return simd_scratch(blocks, self.channels.features + composite_cpu.EXTRA_STATE, LANES)
+        """All canvases share it: CPU kernels run one at a time."""
+        if composite_cpu not in runtime.cache:
+            vectors = runtime.cpu_threads() * composite_cpu.SCRATCH
+            runtime.cache[composite_cpu] = simd_scratch(vectors, LANES)
+        return runtime.cache[composite_cpu]
 
     def planes(self) -> torch.Tensor:
         """[features + 1, H, W]. On CUDA and the CPU, the next image overwrites it."""
