@@ -6,7 +6,7 @@ import numpy as np
 from scipy.ndimage import map_coordinates
 
 from tgs.kernels import stereo as constants
-from tgs.seeding.stereo import GREY, JUMP_COST, STEP_COST
+from tgs.seeding.stereo import JUMP_COST, STEP_COST
 
 
 def project(camera, point):
@@ -28,7 +28,7 @@ def sees(camera, point):
 def patch(image, pixels):
     """Grey values at the nearest half pixels to [n, 2] positions."""
     indices = np.floor(2 * (pixels - 0.5) + 0.5) / 2
-    return map_coordinates(image @ GREY, indices.T[::-1], order=1, mode="nearest")
+    return map_coordinates(image @ constants.GREY, indices.T[::-1], order=1, mode="nearest")
 
 
 def pair_cost(camera, image, source, source_image, pixel, depth):
@@ -40,7 +40,7 @@ def pair_cost(camera, image, source, source_image, pixel, depth):
         [(warp(pixel + step) - warp(pixel - step)) / 2e-3 for step in np.eye(2) / 1e3]
     )
     slopes = slopes.clip(-constants.MAX_STRETCH, constants.MAX_STRETCH)
-    steps = np.array([*itertools.product(range(-constants.RADIUS, constants.RADIUS + 1), repeat=2)])
+    steps = np.array([*itertools.product(constants.TAPS, repeat=2)])
     a, b = patch(image, pixel + steps), patch(source_image, at + steps @ slopes)
     covariance = np.mean((a - a.mean()) * (b - b.mean()))
     texture = 1 - (2 * covariance + constants.NOISE) / (a.var() + b.var() + constants.NOISE)
@@ -88,3 +88,24 @@ def aggregate(wanted, costs):
             paths[cells[index]] = costs[index] + (before + penalties).min(1) - before.min()
             totals[index] += paths[cells[index]]
     return totals
+
+
+def surfaces(cameras, point):
+    """For each view that has the point in frame: its index, the point's depth, and its cell."""
+    for view, camera in enumerate(cameras):
+        if sees(camera, point):
+            (u, v), z = project(camera, point)
+            yield view, z, (view, int(v / constants.CELL), int(u / constants.CELL))
+
+
+def count_views(cameras, depth, point, slack):
+    ratios = np.array([z / depth[cell] for _, z, cell in surfaces(cameras, point)])
+    return (np.abs(ratios - 1) < slack).sum(), (ratios < 1 - 3 * slack).sum()
+
+
+def best_view(cameras, depth, penalty, point, slack):
+    return min(
+        (np.log(z / np.sqrt(cameras[view].fx * cameras[view].fy)) + penalty[cell], view)
+        for view, z, cell in surfaces(cameras, point)
+        if abs(z / depth[cell] - 1) < slack
+    )[1]

@@ -8,14 +8,15 @@ from hypothesis.extra.numpy import arrays
 from tests.reference.stereo import project
 from tests.seeding import scene
 from tgs.data.capture import evenly
-from tgs.seeding import background, frames, moving, segment
+from tgs.data.decoding.median import temporal_median
+from tgs.seeding import background, moving, segment
 from tgs.seeding.views import Views, tensor
 
 
 @given(arrays(np.uint8, st.tuples(st.integers(1, 15), st.just(4))))
 def test_median_is_the_middle_of_the_sorted_images(images):
     np.testing.assert_array_equal(
-        frames.temporal_median(list(images)), np.sort(images, 0)[len(images) // 2]
+        temporal_median(list(images)), np.sort(images, 0)[len(images) // 2]
     )
 
 
@@ -41,14 +42,14 @@ def test_a_hole_in_a_slanted_plane_is_filled_by_that_plane():
 
 
 @pytest.mark.parametrize("seconds", [0.05, -0.05])
-def test_flow_is_lifted_despite_one_wrong_view(cpu, seconds):
+def test_flow_is_lifted_despite_one_wrong_view(backend, seconds):
     angles = np.arange(7) * 0.5
     cameras = [scene.look_at((4 * np.cos(a), 1, 4 * np.sin(a)), (0, 0, 0)) for a in angles]
     point, velocity = np.array([0.1, -0.2, 0.3]), np.array([2.0, -1.0, 3.0])
     before, depths = zip(*(project(camera, point) for camera in cameras), strict=True)
     flows = np.array([project(c, point + seconds * velocity)[0] for c in cameras]) - before
     flows[3] = 9, 9
-    maps = tensor(np.array(depths))[:, None, None], tensor(flows)[:, None, None]
+    maps = [tensor(np.array(x)[:, None, None].repeat(24, 1).repeat(32, 2)) for x in (depths, flows)]
     found = moving.lift_flow(
         Views(cameras, 96, 72), tensor(point[None]), *maps, torch.full([7], seconds)
     )

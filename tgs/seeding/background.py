@@ -2,17 +2,20 @@
 
 from collections.abc import Callable
 
+import cv2
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from tgs.camera import Camera
+from tgs.data.decoding.frame_source import resize
 from tgs.kernels.stereo import CELL, RADIUS
 from tgs.seeding import stereo
 from tgs.seeding.frames import StereoRig
 from tgs.seeding.stereo import TOLERANCE, at_cells
 from tgs.seeding.surface import Surface
-from tgs.seeding.views import Views, grid_size, tensor
+from tgs.seeding.views import Views, grid_size, on_device
 
 COARSE_PIXELS = 15_000
 ANY_DEPTH = 1e30
@@ -24,8 +27,8 @@ DepthOf = Callable[[Camera], Tensor]
 
 def find_background(rig: StereoRig, given: Tensor) -> Surface:
     """The rig's static background. `given` [n, 3] points stand in where matching fails."""
-    views, images = rig.views, tensor(rig.median) / 255
-    matched = _match(views, images, rig.depth_limits()[0])
+    views, images = rig.views, on_device(rig.median)
+    matched = _match(views, rig.median, rig.depth_limits()[0])
     reliable = stereo.consistent(views, matched, TOLERANCE)
     reliable = reliable.fmax(stereo.consistent(views, matched, TOLERANCE / 2, min_views=1))
     reliable = reliable.where(reliable.isfinite(), views.depth_of(given, reliable))
@@ -34,8 +37,8 @@ def find_background(rig: StereoRig, given: Tensor) -> Surface:
 
 def known_background(rig: StereoRig, depth_of: DepthOf) -> Surface:
     """The same, with no matching."""
-    images = tensor(rig.median) / 255
-    maps = [at_cells(depth_of(camera)[None]).to(images, copy=True) for camera in rig.views.cameras]
+    views, images = rig.views, on_device(rig.median)
+    maps = [at_cells(depth_of(camera)[None]).to(views.focal, copy=True) for camera in views.cameras]
     depth = torch.cat(maps)
     return _completed(rig, images, depth.where((depth > 0) & depth.isfinite(), torch.nan))
 
@@ -60,23 +63,21 @@ def _completed(rig: StereoRig, images: Tensor, reliable: Tensor) -> Surface:
     return Surface(views, images, depth, best_view, (-penalty).exp())
 
 
-def _match(views: Views, images: Tensor, near: float) -> Tensor:
+def _match(views: Views, images: np.ndarray, near: float) -> Tensor:
     """Sweep all depths on small images, then each view's own range at full size."""
     shape = (len(views), views.height // CELL, views.width // CELL)
-    unknown = images.new_full(shape, torch.nan)
+    unknown = views.focal.new_full(shape, torch.nan)
     if not views.baseline:
         return unknown
     small = Views(views.cameras, *grid_size(*views.size, COARSE_PIXELS))
-    small_images = functional.interpolate(
-        images.permute(0, 3, 1, 2), (small.height, small.width), mode="area"
-    ).permute(0, 2, 3, 1)
-    ones = images.new_ones(len(views))
+    small_images = np.stack([resize(image, small.size) for image in images])
+    ones = torch.ones_like(views.focal)
     planes = stereo.planes_between(small, ones * near, ones * max(2 * near, views.horizon))
-    coarse = _sweep(small, small_images, planes, images.new_tensor([0, ANY_DEPTH]))
+    coarse = _sweep(small, small_images, planes, ones.new_tensor([0, ANY_DEPTH]))
     coarse = stereo.consistent(small, coarse, 2 * TOLERANCE)
     if not coarse.isfinite().any():
         return unknown
-    limits = coarse.flatten(1).nanquantile(images.new_tensor([0.002, 0.998]), dim=1)
+    limits = coarse.flatten(1).nanquantile(ones.new_tensor([0.002, 0.998]), dim=1)
     nearest, farthest = limits.where(limits.isfinite(), limits.nanmedian(1, keepdim=True).values)
     planes = stereo.planes_between(views, nearest / 1.15, farthest * 1.25)
     return _sweep(views, images, planes, _limits_around(coarse, shape[1:]))
@@ -92,13 +93,12 @@ def _limits_around(coarse: Tensor, size: tuple[int, ...]) -> Tensor:
     return functional.interpolate(torch.stack(limits, 1), size, mode="nearest-exact").movedim(1, 3)
 
 
-def _sweep(views: Views, images: Tensor, planes: Tensor, limits: Tensor) -> Tensor:
+def _sweep(views: Views, images: np.ndarray, planes: Tensor, limits: Tensor) -> Tensor:
     # A uniform patch, such as a burnt-out window, would match wherever most views can see it.
-    level, side = images.sum(3), 2 * RADIUS + 1
-    top, bottom = (
-        functional.max_pool2d(x, side, CELL, RADIUS - CELL // 2) for x in (level, -level)
-    )
-    depth, margin = stereo.sweep(views, images, limits * (top + bottom > 1e-3)[..., None], planes)
+    patch = np.ones((2 * RADIUS + 1,) * 2, np.uint8)
+    spans = np.stack([cv2.morphologyEx(image, cv2.MORPH_GRADIENT, patch) for image in images])
+    is_varied = at_cells(on_device(spans)).amax(3, keepdim=True) > 0
+    depth, margin = stereo.sweep(views, on_device(images), limits * is_varied, planes)
     return depth.where(margin > MIN_MARGIN, torch.nan)
 
 

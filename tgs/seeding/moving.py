@@ -10,19 +10,19 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tgs.backend.buffer import Buffer
 from tgs.data.decoding.parallel import map_parallel
+from tgs.kernels import multiview
 from tgs.kernels.stereo import CELL
 from tgs.seeding import frames, segment, stereo
 from tgs.seeding.frames import StereoRig, resized
 from tgs.seeding.points import Points
 from tgs.seeding.stereo import TOLERANCE, at_cells
 from tgs.seeding.surface import Surface
-from tgs.seeding.views import Views, tensor
+from tgs.seeding.views import Views, on_device, tensor
 
 IN_FRONT = 0.93  # of the background's depth; beyond it may lie shadows, and what stands on it
 BEHIND = 1.08  # the farthest depth tried, since the background's depth is not exact
-RIDGE = 0.01  # holds still the directions that no view measures
-OUTLIER_PIXELS = 1.0
 
 
 class MotionSeeder:
@@ -44,8 +44,8 @@ class MotionSeeder:
         if self.segmenter:
             for view, image in enumerate(pixels):
                 changed[view] = segment.complete(changed[view], image, self.segmenter)
-        images = tensor(pixels) / 255
-        depth = self._depth(images, tensor(changed).bool())
+        images = on_device(pixels)
+        depth = self._depth(images, on_device(changed))
 
         ones = torch.ones_like(depth)
         best_view = stereo.best_views(views, depth, ones, 1.5 * TOLERANCE * ones)
@@ -108,34 +108,10 @@ def lift_flow(views: Views, points: Tensor, depth: Tensor, flow: Tensor, seconds
 
     `flow` [views, rows, columns, 2] took `seconds` [views], negative if it runs backwards.
     """
-    u, v, z = views.project(points)
-    index = views.index(u, v, depth)
-    sees = ((z / depth.take(index) - 1).abs() < 2 * TOLERANCE) & (seconds != 0)[:, None]
-    pair = view, point = sees.nonzero(as_tuple=True)
-    pixels = torch.stack([u[pair], v[pair]], 1) + flow.flatten(0, 2)[index[pair]]
-    moved = views.lift(view, pixels, z[pair])
-    measured = (moved - points[point]) / seconds[view, None]
-    ray = torch.nn.functional.normalize(moved - views.positions[view], dim=1)
-    to_pixels = views.focal[view] * seconds[view].abs() / z[pair]
-
-    identity = torch.eye(3, device=points.device)
-    across = identity - ray[:, :, None] * ray[:, None]  # a view says nothing along its ray
-    weights = torch.ones_like(to_pixels)
-    for _ in range(4):
-        terms = weights[:, None, None] * across
-        normal = points.new_zeros(len(points), 3, 3).index_add_(0, point, terms) + RIDGE * identity
-        target = torch.zeros_like(points).index_add_(0, point, _matvec(terms, measured))
-        velocities = _solve(normal, target)
-        error = _matvec(across, velocities[point] - measured).norm(dim=1) * to_pixels
-        weights = 1 / (1 + (error / OUTLIER_PIXELS) ** 2)
-    return velocities
-
-
-def _matvec(matrices: Tensor, vectors: Tensor) -> Tensor:
-    return (matrices * vectors[:, None]).sum(2)
-
-
-def _solve(symmetric: Tensor, target: Tensor) -> Tensor:
-    """Cramer's rule: loading a GPU's linear algebra library takes longer than all of this."""
-    adjugate = symmetric.roll(-1, 1).cross(symmetric.roll(-2, 1), dim=2)
-    return _matvec(adjugate, target) / (adjugate[:, 0] * symmetric[:, 0]).sum(1, keepdim=True)
+    if not len(points):
+        return points
+    maps = depth.nan_to_num(0), flow, torch.stack([seconds, views.focal], 1)
+    inputs = stereo.arrays(points, views.to_pixel, views.to_world, *maps)
+    velocities = Buffer.empty(len(points), 3)
+    multiview.lift_flow(*inputs, 2 * TOLERANCE, velocities.array)
+    return velocities.read()

@@ -24,7 +24,7 @@ class Surface:
     """Depth maps of one instant, and what else is known of each cell."""
 
     views: Views
-    images: Tensor  # [views, H, W, 3]
+    images: Tensor  # uint8 [views, H, W, 3]
     depth: Tensor  # [views, rows, columns]
     best_view: Tensor  # the view that sees each cell's surface best, or -1 to leave the cell out
     weight: Tensor  # how far each cell is trusted
@@ -67,4 +67,4 @@ class Surface:
         z, z_cell = smooth[view, i, j], self.depth[cells]
         z = z.where((z / z_cell - 1).abs() < TOLERANCE, z_cell)
         positions = self.views.lift(view, torch.stack([u[j], v[i]], 1), z)
-        return cells, positions, self.images[view, v[i].long(), u[j].long()]
+        return cells, positions, self.images[view, v[i].long(), u[j].long()] / 255

@@ -15,7 +15,11 @@ MIN_CELLS = 11  # across; optical flow refuses smaller images
 
 def tensor(array: np.ndarray) -> Tensor:
     """`array` as float32 on the device."""
-    return torch.from_numpy(array).to(torch_device()).float()
+    return on_device(array).float()
+
+
+def on_device(array: np.ndarray) -> Tensor:
+    return torch.from_numpy(array).to(torch_device())
 
 
 def grid_size(width: int, height: int, pixels: float) -> tuple[int, int]:
