@@ -70,10 +70,16 @@ def reference(g, render_mode="RGB", rasterize_mode="classic", sh_degree=None, **
     return image, alpha, info | {"offsets": offsets, "alphas": alphas}
 
 
-def check(inputs, packed=True, absgrad=False, **options):
+def check(inputs, **options):
+    """Only torch's projection gives gradients by the cameras. Without them, it may be a kernel."""
+    for constants in ((), ("viewmats", "Ks")):
+        check_with(inputs, constants, **options)
+
+
+def check_with(inputs, constants, packed=True, absgrad=False, **options):
     names = [name for name, value in inputs.items() if torch.is_tensor(value)]
-    ours = inputs | {name: inputs[name].clone().requires_grad_() for name in names}
-    exact = {name: inputs[name].double().requires_grad_() for name in names}
+    ours = inputs | {x: inputs[x].clone().requires_grad_(x not in constants) for x in names}
+    exact = {x: inputs[x].double().requires_grad_(x not in constants) for x in names}
     *images, info = rasterization(**ours, packed=packed, absgrad=absgrad, **options)
     *truths, expected = reference(exact, **options)
     assert truths[1].mean() > 0.1
@@ -119,7 +125,7 @@ def test_the_signature_is_gsplat_s():
 @pytest.mark.parametrize("packed", [True, False])
 def test_batches_with_harmonics_backgrounds_and_absgrad(backend, packed):
     inputs = scene(colors=(16, 3), batch=(2, 1)) | {"backgrounds": torch.rand(2, 1, 2, 3)}
-    check(inputs, packed, absgrad=True, sh_degree=3)
+    check(inputs, packed=packed, absgrad=True, sh_degree=3)
 
 
 def test_many_channels_for_each_camera(backend):
@@ -130,7 +136,9 @@ def test_many_channels_for_each_camera(backend):
 @pytest.mark.parametrize("render_mode", ["D", "ED", "RGB+D"])
 def test_render_modes(cpu, render_mode):
     inputs = scene(colors=(2,)) | {"backgrounds": torch.rand(2, 2)}
-    check(inputs, False, absgrad=True, render_mode=render_mode, near_plane=2.4, far_plane=3.5)
+    check(
+        inputs, packed=False, absgrad=True, render_mode=render_mode, near_plane=2.4, far_plane=3.5
+    )
 
 
 @pytest.mark.parametrize("degree", [0, 1, 4])
@@ -168,6 +176,23 @@ def test_it_draws_what_tgs_rasterize_draws(cpu):
     assert_same_image(image[0], tgs.rasterize(**gaussians, camera=CAMERA).color, 1e-5)
 
 
+def test_the_usual_call_projects_in_a_kernel(cpu, monkeypatch):
+    inputs = scene(colors=(16, 3)) | {"sh_degree": 2, "packed": False}
+    inputs["scales"][0], inputs["scales"][1, :2], inputs["opacities"][2] = 0, 0, 7
+    doubled = inputs | {"means": inputs["means"].double()}
+    *expected, expected_info = rasterization(**doubled)
+    monkeypatch.delattr("tgs.gsplat._Lens.project")
+    *images, info = rasterization(**inputs)
+    torch.testing.assert_close(images, expected, check_dtype=False, rtol=0, atol=1e-4)
+    assert torch.equal(info["radii"], expected_info["radii"])
+
+
+def test_a_negative_focal_length_is_no_error(cpu):
+    inputs = scene()
+    inputs["Ks"][0, 0, 0] *= -1
+    assert rasterization(**inputs)[1][0].any()
+
+
 def test_sparse_gradients(cpu):
     inputs = scene(colors=(4, 3))
     tensors = [inputs[name].requires_grad_() for name in ("means", "quats", "scales")]
@@ -181,12 +206,13 @@ def test_sparse_gradients(cpu):
 
 @pytest.mark.parametrize("packed", [True, False])
 @pytest.mark.parametrize("count", [0, 4])
-def test_what_cannot_be_seen_gets_a_gradient_of_zero(cpu, count, packed):
+@pytest.mark.parametrize("last", ["viewmats", "quats"])
+def test_what_cannot_be_seen_gets_a_gradient_of_zero(cpu, count, packed, last):
     inputs = scene(count) | {"backgrounds": torch.ones(2, 3)}
     if count:
         inputs["means"][0], inputs["scales"][1], inputs["opacities"][2] = -9, torch.inf, 0
         inputs["means"][3] = torch.nan
-    tensors = [inputs[name].requires_grad_() for name in ("means", "scales", "colors", "viewmats")]
+    tensors = [inputs[name].requires_grad_() for name in ("means", "scales", "colors", last)]
     image, alpha, info = rasterization(**inputs, packed=packed, absgrad=True)
     assert image.shape == (2, HEIGHT, WIDTH, 3) and (image == 1).all() and not alpha.any()
     gradients = torch.autograd.grad(image.sum(), [*tensors, info["means2d"]])

@@ -1,29 +1,36 @@
 """gsplat 1.5.3's `rasterization` for pinhole cameras, on any of tgs's backends.
 
-Projection and shading are plain torch on the inputs' device, so that `info` holds tensors of the
-graph, as gsplat's strategies need. tgs's kernels sort and composite.
+Projection and shading are a stage of their own, so that `info` holds tensors of the graph, as
+gsplat's strategies need. In the usual case that stage is a kernel. Otherwise it is plain torch on
+the inputs' device. tgs's kernels sort and composite.
 """
 
 import math
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple, get_args
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from tgs.camera import Camera
 from tgs.errors import TgsError
 from tgs.kernels.core.conventions import FRUSTUM_MARGIN, LOG_MIN_ALPHA
-from tgs.kernels.raster.harmonics import C0, band_functions
+from tgs.kernels.raster.harmonics import C0, MAX_DEGREE, band_functions
+from tgs.kernels.raster.project_tensors import MAX_RADIUS, MAX_SIGMAS
 from tgs.splatting.autograd import composite
 from tgs.splatting.features import MAX_PASS
+from tgs.splatting.project_tensors import project_tensors, reads_in_place
 from tgs.splatting.startup import init
+from tgs.splatting.view import View
 
 __all__ = ["rasterization"]
 
 RenderMode = Literal["RGB", "D", "ED", "RGB+D", "RGB+ED"]
 RasterizeMode = Literal["classic", "antialiased"]
 MAX_SH_DEGREE = 4
-MAX_SIGMAS = 3.33  # the most standard deviations in a radius
 
 
 def rasterization(
@@ -121,25 +128,25 @@ def rasterization(
 
     init()
     lens = _Lens(width, height, near_plane, far_plane, radius_clip, eps2d, rasterize_mode)
+    is_in_kernels = (
+        reads_in_place(means)
+        and count > 0
+        and covars is None
+        and not (sparse_grad or (sh_degree or 0) > MAX_DEGREE)
+        and not (torch.is_grad_enabled() and (viewmats.requires_grad or Ks.requires_grad))
+        and _are_cameras(viewmats, Ks)
+    )
+    splats_of = lens.in_kernels if is_in_kernels else partial(lens.in_torch, sparse=sparse_grad)
     ids, parts, features = [], [], []
+    scenes = [_pieces(each, math.prod(batch)) for each in (*geometry, opacities)]
+    palettes = _pieces(colors, len(viewmats) if per_camera else math.prod(batch))
     for image, (viewmat, intrinsics) in enumerate(zip(viewmats, Ks, strict=True)):
-        # Only the visible enter the graph: the others cost nothing more, and spread no NaN.
-        first = image // cameras * count
-        with torch.no_grad():
-            own = (each[first : first + count] for each in (opacities, *geometry))
-            (seen,) = lens.project(viewmat, intrinsics, *own).radii[:, 0].nonzero(as_tuple=True)
-        rows = first + seen
-        own_means, *own_extents = (_take(each, rows, sparse_grad) for each in geometry)
-        splats = lens.project(viewmat, intrinsics, _take(opacities, rows), own_means, *own_extents)
-        drawn = []
-        if has_color:
-            color = _take(colors, image * count + seen if per_camera else rows)
-            if sh_degree is not None:
-                color = _shade(sh_degree, color, own_means - viewmat.inverse()[:3, 3])
-            drawn.append(color)
+        palette = palettes[image if per_camera else image // cameras] if has_color else None
+        own = [each[image // cameras] for each in scenes]
+        seen, splats, color = splats_of(viewmat, intrinsics, own, palette, sh_degree)
         ids.append(image * count + seen)
         parts.append(splats)
-        features.append(drawn)
+        features.append([] if color is None else [color])
 
     index, sizes = torch.cat(ids), [len(each) for each in ids]
     shown = _Splats(*map(torch.cat, zip(*parts, strict=True)))
@@ -214,6 +221,51 @@ class _Lens(NamedTuple):
     blur: float
     mode: RasterizeMode
 
+    def in_kernels(
+        self,
+        viewmat: Tensor,
+        intrinsics: Tensor,
+        gaussians: list[Tensor],
+        colors: Tensor | None,
+        sh_degree: int | None,
+    ) -> tuple[Tensor, _Splats, Tensor | None]:
+        """The rows that are seen, with their splats and colours. Opacity is the last tensor."""
+        (fx, _, cx), (_, fy, cy), _ = intrinsics.tolist()
+        camera = Camera(self.width, self.height, fx, fy, cx, cy, np.array(viewmat.tolist()))
+        degree, harmonics = -1, gaussians[0].detach()  # which the kernels then do not read
+        if colors is not None and sh_degree is not None:
+            degree, harmonics = sh_degree, colors.flatten(1)
+        is_filtered = self.mode == "antialiased"
+        view = View(camera, near=self.near, degree=degree, antialias=is_filtered, blur=self.blur)
+        limits = self.far, self.radius_clip
+        seen, records, radii = project_tensors(view, *limits, *gaussians, harmonics)
+        means2d, factors, opacities, shaded, depths = records.split([2, 3, 1, 3, 1], 1)
+        splats = _Splats(means2d, factors, opacities.squeeze(1), depths.squeeze(1), radii)
+        if colors is None:
+            return seen, splats, None
+        return seen, splats, _take(colors, seen) if sh_degree is None else shaded
+
+    def in_torch(
+        self,
+        viewmat: Tensor,
+        intrinsics: Tensor,
+        gaussians: list[Tensor],
+        colors: Tensor | None,
+        sh_degree: int | None,
+        sparse: bool,
+    ) -> tuple[Tensor, _Splats, Tensor | None]:
+        """The same. Only the visible enter the graph: others cost no more, and spread no NaN."""
+        *geometry, opacities = gaussians
+        with torch.no_grad():
+            radii = self.project(viewmat, intrinsics, opacities, *geometry).radii
+        (seen,) = radii[:, 0].nonzero(as_tuple=True)
+        means, *extents = (_take(each, seen, sparse) for each in geometry)
+        splats = self.project(viewmat, intrinsics, _take(opacities, seen), means, *extents)
+        color = None if colors is None else _take(colors, seen)
+        if color is not None and sh_degree is not None:
+            color = _shade(sh_degree, color, means - viewmat.inverse()[:3, 3])
+        return seen, splats, color
+
     def project(
         self,
         viewmat: Tensor,
@@ -247,7 +299,7 @@ class _Lens(NamedTuple):
             is_seen &= (radii.amax(1) > max(self.radius_clip, 0)) & (q > 0)
             is_seen &= ((means2d + radii > 0) & (means2d - radii < size)).all(1)
             is_seen &= (factors.sum(1) + means2d.sum(1) + opacities).isfinite()
-            radii = torch.where(is_seen[:, None], radii.clamp(max=2**30), 0).int()
+            radii = torch.where(is_seen[:, None], radii.clamp(max=MAX_RADIUS), 0).int()
         return _Splats(means2d, factors, opacities, depths, radii)
 
 
@@ -272,6 +324,19 @@ def _shade(degree: int, coefficients: Tensor, rays: Tensor) -> Tensor:
     bands = (each for band in range(1, degree + 1) for each in band_functions(band, x, y, z))
     basis = torch.stack([torch.full_like(x, C0), *bands], 1)
     return (0.5 + (basis[..., None] * coefficients[:, : basis.shape[1]]).sum(1)).clamp(min=0)
+
+
+def _are_cameras(viewmats: Tensor, Ks: Tensor) -> bool:
+    """A `Camera` has positive focal lengths, and a pose with an inverse."""
+    focals, poses = np.array(Ks.tolist())[:, [0, 1], [0, 1]], np.array(viewmats.tolist())
+    return bool((focals > 0).all() and np.linalg.det(poses).all())
+
+
+def _pieces(tensor: Tensor, count: int) -> Sequence[Tensor]:
+    """So many equal runs of its rows. A single one is the tensor, whose gradient may be sparse."""
+    if count == 1:
+        return [tensor]
+    return tensor.unflatten(0, (count, len(tensor) // count)).unbind()
 
 
 def _take(tensor: Tensor, rows: Tensor, sparse: bool = False) -> Tensor:
