@@ -57,7 +57,8 @@ def apply(
             store(exp_avg, gaussian, first, mean)
         store(exp_avg_sq, gaussian, first, square)
     else:
-        store(exp_avg, gaussian, first, load(exp_avg, gaussian, first, count) + gradient)
+        total = load(exp_avg, gaussian, first, count) + gradient  # or `store` repeats the loads
+        store(exp_avg, gaussian, first, total)
 
 
 @ti.func
