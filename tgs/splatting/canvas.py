@@ -86,7 +86,7 @@ class Canvas:
 
     @cached_property
     def sort_scratch(self) -> list[Buffer]:
-        return simd_scratch(self.across * self.down, bin_cpu.DIGITS, dtype=torch.int32)
+        return simd_scratch(*bin_cpu.histograms_shape(self.across * self.down), dtype=torch.int32)
 
     @property
     def composite_scratch(self) -> list[Buffer]:

@@ -17,6 +17,7 @@ from tgs.backend.kernels import kernels
 from tgs.errors import TgsError
 from tgs.kernels.core.launch import Launch
 from tgs.kernels.core.view import COUNTERS, OVERFLOW, VIEW_FLOATS, begin, fetch_counters
+from tgs.kernels.raster.bin_cpu import BOX_WORDS
 from tgs.kernels.raster.splat import SUMS, Channels
 from tgs.kernels.raster.tiles import MAX_PAIRS, PAIR_ROWS
 from tgs.limits import MAX_GAUSSIANS
@@ -59,7 +60,8 @@ class Pipeline:
             raise TgsError(f"{slots:,} Gaussians are past the limit of {MAX_GAUSSIANS:,}")
         self.splats = Buffer.empty(max(slots, 1), self.channels.record)
         self.gaussian_from_splat = Buffer.empty(max(slots, 1), dtype=torch.int32)
-        self.__dict__.pop("splat_grads", None)
+        for name in ("splat_grads", "_boxes"):
+            self.__dict__.pop(name, None)
         always_live = sum(group.count for group in device_groups if not group.motion.fades)
         self._begin = Launch(begin, self.view.array, self.counters.array, always_live)
         self._project = {group: self._projection_of(group) for group in device_groups}
@@ -123,7 +125,7 @@ class Pipeline:
     def bin(self, canvas: Canvas) -> None:
         if ("bin", canvas) not in self._launches:
             lists = _arrays(self.splats, self.counters, self.pairs, canvas.tiles)
-            arguments = (*lists, canvas.across, *_arrays(*canvas.sort_scratch))
+            arguments = (*lists, canvas.across, *_arrays(*canvas.sort_scratch, *self._boxes))
             self._launches["bin", canvas] = Launch(kernels().bin_splats, *arguments)
         self._launches["bin", canvas]()
 
@@ -175,6 +177,10 @@ class Pipeline:
         self._launches = {}
         self.pairs = Buffer.empty(PAIR_ROWS, max(capacity, 1), dtype=torch.int32)
         self.__dict__.pop("_pair_grads", None)
+
+    @cached_property
+    def _boxes(self) -> list[Buffer]:
+        return simd_scratch(self.splats.shape[0], BOX_WORDS, dtype=torch.int32)
 
     @cached_property
     def _pair_grads(self) -> list[Buffer]:
