@@ -1,5 +1,6 @@
 import shutil
 from dataclasses import replace
+from itertools import islice
 from types import SimpleNamespace
 
 import numpy as np
@@ -9,12 +10,13 @@ from tests.data import rigs
 from tests.data.rigs import load, rig
 from tgs.camera import Camera
 from tgs.data.capture import CameraFrames
-from tgs.data.decoding import encodings
+from tgs.data.decoding import blocks, encodings
 from tgs.data.decoding.blocks import MAX_ERROR
 from tgs.data.decoding.encodings import StoredImages, choose_encoding, encode
 from tgs.errors import TgsError
 from tgs.runs.windows import with_images
 from tgs.training.resident import PackedImage, ResidentImages
+from tgs.training.sampler import ImageSampler
 
 
 def clip(count=20, height=45, width=61, channels=3, noise=1.0, drift=0.0):
@@ -47,8 +49,9 @@ def test_clean_footage_is_exact_in_every_encoding(encoding, shape):
     assert not errors(images, reader).any() and reader(-1).flags.c_contiguous
 
 
-def test_noise_is_dropped_but_motion_and_drifting_light_are_kept():
+def test_noise_is_dropped_but_motion_and_drifting_light_are_kept(monkeypatch):
     images = clip(drift=1.5)
+    monkeypatch.setattr(blocks, "_BATCH_BYTES", 4 * images[0].size)
     reader, share = stored(images)
     error = errors(images, reader)
     assert share < 0.2 and error.std() < 1.6 and np.abs(error.mean((1, 2))).max() < 0.3
@@ -114,3 +117,8 @@ def test_the_device_keeps_packed_images_and_unpacks_them_as_the_host_does(backen
             expected = images[index] // 2 if camera else whole.image(5 + index)
             np.testing.assert_array_equal(resident.pixels(camera, index, fetched).cpu(), expected)
     assert 4 < len(resident) < 8
+
+    sampled = list(islice(ImageSampler([window], 0).images(0), len(window)))
+    assert sorted(image.frame for image in sampled) == window.frames.tolist()
+    for image in sampled:
+        np.testing.assert_array_equal(image.pixels.cpu(), window.image(int(image.frame)))

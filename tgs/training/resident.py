@@ -74,7 +74,7 @@ class ResidentImages:
 
 def _uploaded(array: np.ndarray) -> torch.Tensor:
     if not runtime.backend().has_device_memory:
-        return torch.from_numpy(array)
+        return late_argument(torch.from_numpy(array))
     pinned = torch.empty(array.shape, dtype=torch.uint8, pin_memory=True)
     np.copyto(pinned.numpy(), array)  # torch's copy would set a team of threads spinning
     return late_argument(pinned)

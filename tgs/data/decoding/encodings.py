@@ -25,8 +25,8 @@ Shape = tuple[int, int, int, int]
 ReadRecord = Callable[[int], np.ndarray]
 """A record's bytes by its number, as a new array."""
 
-ENCODING_VERSION = 1  # Part of every cache key.
-USUAL_SHARE = {"raw": 1, "lossless": 0.4, "blocks": 0.2}  # of the raw size
+ENCODING_VERSION = 2  # Part of every cache key.
+USUAL_SHARE = {"raw": 1, "lossless": 0.35, "blocks": 0.2}  # of the raw size
 _MIN_IMAGES, _MIN_BYTES = 16, 4_000_000  # of a camera that is worth packing
 _MAX_GROUP, _GROUP_BYTES = 50, 1 << 27  # A group is held in memory while it is packed.
 _KEY_SAMPLES, _NOISE_SAMPLES = 11, 3
@@ -54,8 +54,8 @@ def encode(encoding: Encoding, shape: Shape, images: Iterable[np.ndarray]) -> It
         key = temporal_median(group[i] for i in evenly(len(group), _KEY_SAMPLES))
         yield key.tobytes()
         if encoding == "blocks":
-            samples = [group[i] for i in evenly(len(group), _NOISE_SAMPLES + 2)[1:-1] or [0]]
-            yield from map(BlockPacker(key, samples).pack, group)
+            samples = group[evenly(len(group), _NOISE_SAMPLES + 2)[1:-1] or [0]]
+            yield from BlockPacker(key, samples).pack(group)
         else:
             yield from (zstandard.compress((image - key).data, 1) for image in group)
 
