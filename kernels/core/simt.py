@@ -53,7 +53,7 @@ def ballot_scratch() -> Any:
 
 @ti.func
 def ballot(scratch: Static, vote: Int, lane: Int) -> Int:
-    """In a block of WARP threads: a bit for each lane that votes. Also a barrier."""
+    """In a block of WARP threads: a bit for each lane that votes."""
     votes = 0
     if ti.static(backend().has_warps):
         votes = warp.ballot(vote)
@@ -67,7 +67,7 @@ def ballot(scratch: Static, vote: Int, lane: Int) -> Int:
                 ti.atomic_add(scratch[0], votes)
             block.sync()
             votes = scratch[0]
-    block.sync()
+            block.sync()
     return votes
 
 

@@ -33,7 +33,9 @@ PLACED = 2  # pairs that have a place in a tile's list
 OVERFLOW = 3  # the pairs that an image needed and did not get; stays set until the host clears it
 STEPS = 4  # training steps that ran without overflow
 SKIPPED = 5  # of those, the ones whose loss was not finite
-COUNTERS = 6
+LONG_TILES, SHORT_TILES = 6, 7  # on GPUs: lists that are cut into segments, and the others
+CUTS = 8  # in all those lists
+COUNTERS = 9
 Counters: Any = ti.types.vector(COUNTERS, ti.i32)
 
 
@@ -42,8 +44,8 @@ def begin(view: Array, counters: Array, always_live: Int, floats: ViewFloats):
     for i in ti.static(range(VIEW_FLOATS)):
         view[i] = floats[i]
     counters[SPLATS] = always_live
-    counters[PAIRS] = 0
-    counters[PLACED] = 0
+    for counter in ti.static((PAIRS, PLACED, LONG_TILES, SHORT_TILES, CUTS)):
+        counters[counter] = 0
 
 
 @ti.kernel

@@ -2,7 +2,7 @@
 
 1. Each splat writes a pair for every tile of its bounding box.
 2. Each pair finds the patches of its tile that the footprint touches, and takes a place there.
-3. Each tile reserves room for its list, and the pairs are scattered into it.
+3. Each tile reserves room for its list and cuts a long one into segments. The pairs are scattered.
 4. Each tile draws a sample of its list, sorts it, and uses it to split the list into small buckets.
 5. Each pair counts the nearer ones in its bucket, which gives its final place.
 
@@ -12,7 +12,7 @@ An entry of a list is the splat in 24 bits, under a bit for each patch. Equal de
 from tgs.kernels.core.conventions import TILE
 from tgs.kernels.core.runtime import Array, Int, Static, ti
 from tgs.kernels.core.simt import block, reserve, whole_blocks
-from tgs.kernels.core.view import OVERFLOW, PAIRS, PLACED, SPLATS
+from tgs.kernels.core.view import CUTS, LONG_TILES, OVERFLOW, PAIRS, PLACED, SHORT_TILES, SPLATS
 from tgs.kernels.raster.splat import (
     DEPTH,
     HIDDEN,
@@ -24,9 +24,15 @@ from tgs.kernels.raster.splat import (
 )
 from tgs.kernels.raster.tiles import (
     CURSOR,
+    CUT_TILE,
+    FIRST_CUT,
     LENGTH,
     LISTS,
+    MAX_CUTS,
     MAX_PAIRS,
+    ORDER,
+    SEGMENTS,
+    SHORT_LIST,
     START,
     pair_capacity,
     usable_pairs,
@@ -68,14 +74,22 @@ def make_pairs(splats: Array, counters: Array, pairs: Array, across: Int, down: 
 
 
 @ti.func
+def touched_cells(shape: Shape, left: Int, top: Int, size: Static, grid: Static) -> Int:
+    """A bit for each cell of a grid that the footprint touches, down each column in turn."""
+    width, height, across, down = ti.static(*size, *grid)
+    touched = 0
+    for column in ti.static(range(across)):
+        x = left + column * width
+        high, low = vertical_range(shape, x + 0.499, x + (width - 0.499))
+        first, stop = cells(high - top, low - top, height, down)
+        touched |= ti.max((1 << stop) - (1 << first), 0) << (column * down)
+    return touched
+
+
+@ti.func
 def touched_patches(shape: Shape, tile_x: Int, tile_y: Int) -> Int:
-    patches = 0
-    for column in ti.static(range(PATCHES_ACROSS)):
-        left = tile_x * TILE + column * PATCH_WIDTH
-        top, bottom = vertical_range(shape, left + 0.499, left + (PATCH_WIDTH - 0.499))
-        first, stop = cells(top - tile_y * TILE, bottom - tile_y * TILE, PATCH_HEIGHT, PATCHES_DOWN)
-        patches |= ti.max((1 << stop) - (1 << first), 0) << (column * PATCHES_DOWN)
-    return patches
+    size, grid = ti.static((PATCH_WIDTH, PATCH_HEIGHT), (PATCHES_ACROSS, PATCHES_DOWN))
+    return touched_cells(shape, tile_x * TILE, tile_y * TILE, size, grid)
 
 
 @ti.func
@@ -90,13 +104,23 @@ def count_pair(splats: Array, pairs: Array, tiles: Array, across: Int, pair: Int
 
 
 @ti.func
-def reserve_list(counters: Array, tiles: Array, tile: Int) -> None:
-    length = 0
-    if tile < tiles.shape[0]:
+def reserve_list(counters: Array, tiles: Array, pair_count: Int, tile: Int) -> None:
+    length, is_tile = 0, ti.select(tile < tiles.shape[0], 1, 0)
+    if is_tile:
         length = tiles[tile, CURSOR]
-    start = reserve(counters, PLACED, length, tile)
-    if tile < tiles.shape[0]:
+    # Segments this long cannot need more cuts than there is room for.
+    longest = ti.max(ti.raw_div(pair_count, ti.min(tiles.shape[0], MAX_CUTS)), SHORT_LIST)
+    cuts = ti.raw_div(length, longest + 1)
+    is_long = ti.min(cuts, 1)
+    start, first_cut = reserve(counters, PLACED, length, tile), reserve(counters, CUTS, cuts, tile)
+    from_front = reserve(counters, LONG_TILES, is_long, tile)
+    from_back = reserve(counters, SHORT_TILES, is_tile - is_long, tile)
+    if is_tile:
         tiles[tile, START], tiles[tile, LENGTH], tiles[tile, CURSOR] = start, length, 0
+        tiles[tile, SEGMENTS], tiles[tile, FIRST_CUT] = cuts + 1, first_cut
+        tiles[ti.select(is_long, from_front, tiles.shape[0] - 1 - from_back), ORDER] = tile
+        for cut in range(first_cut, first_cut + cuts):
+            tiles[cut, CUT_TILE] = tile
 
 
 @ti.func
@@ -189,7 +213,7 @@ def bin_splats(splats: Array, counters: Array, pairs: Array, tiles: Array, acros
         count_pair(splats, pairs, tiles, across, pair)
     ti.loop_config(block_dim=THREADS)
     for tile in range(tile_threads):
-        reserve_list(counters, tiles, tile)
+        reserve_list(counters, tiles, count, tile)
     ti.loop_config(block_dim=THREADS)
     for pair in range(count):
         scatter_pair(splats, pairs, tiles, pair)

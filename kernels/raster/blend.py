@@ -42,11 +42,16 @@ def alpha_at(peak: Value, v: Value) -> Value:
 
 @ti.func
 def attenuate(alpha: Value, transmittance: Value) -> tuple[Value, Value]:
-    """The weight α·T, and the next T, which is 0 once the pixel has stopped."""
+    """The weight α·T, and the next T. A pixel has stopped once T is MIN_TRANSMITTANCE or less."""
     weight = alpha * transmittance
     after = transmittance - weight
-    is_open = after > MIN_TRANSMITTANCE
-    return ti.select(is_open, weight, 0.0), ti.select(is_open, after, 0.0)
+    return ti.select(after > MIN_TRANSMITTANCE, weight, 0.0), after
+
+
+@ti.func
+def light_left(transmittance: Value) -> Value:
+    """Above 0 in a pixel that has not stopped, and otherwise 0."""
+    return ti.max(transmittance - MIN_TRANSMITTANCE, 0.0)
 
 
 @ti.func
@@ -58,10 +63,9 @@ def blend(peak: Value, v: Value, transmittance: Value) -> tuple[Value, Value, Va
 
 @ti.func
 def blend_backward(
-    alpha: Value, weight: Value, d_weight: Value, remaining: Value
+    alpha: Value, weight: Value, after: Value, d_weight: Value, remaining: Value
 ) -> tuple[Value, Value]:
     """∂L/∂log α, and the next `remaining`: Σ weight·∂L/∂weight over the splats not yet passed."""
-    own = weight * d_weight
-    rest = remaining - own
-    d_log_alpha = own - rest * alpha / (1 - alpha)
-    return ti.select(alpha < MAX_ALPHA, ti.select(weight > 0, d_log_alpha, 0.0), 0.0), rest
+    rest = remaining - weight * d_weight
+    d_log_alpha = weight * (d_weight - rest / ti.max(after, MIN_TRANSMITTANCE))
+    return ti.select(alpha < MAX_ALPHA, d_log_alpha, 0.0), rest

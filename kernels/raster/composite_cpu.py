@@ -28,7 +28,7 @@ from tgs.kernels.core.runtime import (
 from tgs.kernels.core.vectorize import empty_batch, gather, vectorized
 from tgs.kernels.core.view import BACKGROUND, OVERFLOW, PAIRS, SIZE, SPLATS
 from tgs.kernels.raster.bin_cpu import KEYS, SPARE_KEYS, SPLAT_OF_PAIR
-from tgs.kernels.raster.blend import along_column, alpha_at, attenuate, blend_backward
+from tgs.kernels.raster.blend import along_column, alpha_at, attenuate, blend_backward, light_left
 from tgs.kernels.raster.projection import centre_gradient
 from tgs.kernels.raster.splat import (
     FEATURES,
@@ -98,7 +98,7 @@ def open_blocks(features: Static, scratch: LanesArray, first: Int) -> Value:
     mask = ti.u64(0)
     for group in range(BLOCKS // LANES):
         blocks = [
-            scratch[state_of(features, first, group * LANES + i) + TRANSMITTANCE]
+            light_left(scratch[state_of(features, first, group * LANES + i) + TRANSMITTANCE])
             for i in ti.static(range(LANES))
         ]
         totals, bits = fold(blocks, fold_lanes), 0
@@ -337,7 +337,7 @@ def blend_splat_backward(
             d_weight = d_weight + scratch[at + PLANES + c] * values[c]
             grads[MOMENTS + c] = grads[MOMENTS + c] + scratch[at + PLANES + c] * weight
         d_log_alpha, remaining = blend_backward(
-            alpha, weight, d_weight, scratch[at + PLANES + features + 2]
+            alpha, weight, transmittance, d_weight, scratch[at + PLANES + features + 2]
         )
         times_u, times_v = d_log_alpha * u, d_log_alpha * v
         moments = [d_log_alpha, times_u, times_v, times_u * u, times_u * v, times_v * v]

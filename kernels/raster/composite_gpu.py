@@ -1,16 +1,22 @@
 """Compositing on GPUs: a block of 32 threads for each patch, and a column of four pixels a thread.
 
-The block walks its tile's list 32 entries at a time, and brings the splats that touch its patch
-into shared memory. Going backward, each thread leaves partial sums of a few splats' gradients in
-shared memory; then each thread adds up one value of one splat, and makes one atomic add.
+The block queues the entries of its tile's list that touch its patch, and brings their splats into
+shared memory in batches of 32. Each quarter of the patch, eight threads, then blends only those
+that touch it. Going backward, each quarter adds up its threads' gradients in shared memory, and
+the batch ends with one atomic add for each value of each splat.
+
+Long lists start first. The forward pass saves their pixels at each cut, so that the backward pass
+can give every segment a block of its own. No block ever waits for another.
 
 Images are [planes, rows, columns]: the features, then alpha.
 """
 
+from typing import Any
+
 from tgs.kernels.core.conventions import TILE
 from tgs.kernels.core.runtime import Array, Int, Static, Value, Values, Vec4, ti
 from tgs.kernels.core.simt import WARP, ballot, ballot_scratch, block
-from tgs.kernels.core.view import BACKGROUND, SIZE, SPLATS
+from tgs.kernels.core.view import BACKGROUND, CUTS, SIZE, SPLATS
 from tgs.kernels.raster.bin_gpu import (
     PATCH_HEIGHT,
     PATCH_WIDTH,
@@ -18,18 +24,32 @@ from tgs.kernels.raster.bin_gpu import (
     PATCHES_DOWN,
     SPLAT_BITS,
     SPLAT_MASK,
+    touched_cells,
 )
-from tgs.kernels.raster.blend import along_column, blend, blend_backward
+from tgs.kernels.raster.blend import along_column, blend, blend_backward, light_left
 from tgs.kernels.raster.projection import centre_gradient
-from tgs.kernels.raster.splat import FEATURES, MOMENTS, SUMS, Shape
-from tgs.kernels.raster.tiles import LENGTH, LISTS, START
+from tgs.kernels.raster.splat import FEATURES, HIDDEN, LOG_OPACITY, MOMENTS, SUMS, Shape
+from tgs.kernels.raster.tiles import CUT_TILE, FIRST_CUT, LENGTH, LISTS, ORDER, SEGMENTS, START
 
 PATCHES = PATCHES_ACROSS * PATCHES_DOWN
-ROWS = 4  # pixels a thread
+COLUMNS, ROWS = 8, 4  # of a quarter: its threads, and each one's pixels
+QUARTERS = WARP // COLUMNS
 STEPS_DOWN = [0.0, 1.0, 2.0, 3.0]
-PARTIALS = (
-    WARP + 4
-)  # words for the threads' partial sums of one value: wide loads, on different banks
+AHEAD = 4  # entries that a thread reads at once
+
+# Shared memory holds a ring of queued splats; a batch's records, with a hidden one after them for
+# quarters that have finished; and going backward, the threads' and the quarters' sums.
+QUEUE = 256
+PARTIALS = WARP + 4  # words for the threads' sums of one value: wide loads, on different banks
+
+Walk: Any = ti.types.struct(
+    at=Int,  # the next entry to queue
+    stop=Int,
+    ahead=ti.types.vector(AHEAD, ti.i32),  # the entries from there on, which arrive meanwhile
+    head=Int,  # of the queue
+    tail=Int,
+)
+Place: Any = ti.types.struct(patch=Int, lane=Int, left=Int, top=Int, x=Int, y=Int)
 
 
 def stride(features: int) -> int:
@@ -37,60 +57,112 @@ def stride(features: int) -> int:
     return (FEATURES + features + 1 + 3) // 4 * 4
 
 
-@ti.func
-def locate(thread: Int, across: Int) -> Values:
-    """A thread's tile, patch and lane, and its top pixel."""
-    tile, patch, lane = thread >> 8, (thread >> 5) & (PATCHES - 1), thread & (WARP - 1)
-    x = tile % across * TILE + (patch >> 2) * PATCH_WIDTH + (lane & 15)
-    y = tile // across * TILE + (patch & 3) * PATCH_HEIGHT + (lane >> 4) * ROWS
-    return tile, patch, lane, x, y
+def forward_words(features: int) -> int:
+    return QUEUE + (WARP + 1) * stride(features)
 
 
 @ti.func
-def first_transmittance(view: Array, x: Int, y: Int) -> Vec4:
+def locate(thread: Int, tile: Int, across: Int) -> Place:
+    """A thread's patch and lane, the patch's corner, and the thread's top pixel."""
+    patch, lane = (thread >> 5) & (PATCHES - 1), thread & (WARP - 1)
+    left = ti.raw_mod(tile, across) * TILE + (patch >> 2) * PATCH_WIDTH
+    top = ti.raw_div(tile, across) * TILE + (patch & 3) * PATCH_HEIGHT
+    x, y = left + (lane >> 4) * COLUMNS + (lane & 7), top + (lane >> 3 & 1) * ROWS
+    return Place(patch, lane, left, top, x, y)
+
+
+@ti.func
+def first_transmittance(view: Array, place: Place) -> Vec4:
     """Pixels beyond the image's edge start as stopped."""
-    room = ti.min(view[SIZE] - x, view[SIZE + 1] - y - Vec4(STEPS_DOWN))
+    room = ti.min(view[SIZE] - place.x, view[SIZE + 1] - place.y - Vec4(STEPS_DOWN))
     return ti.select(room > 0, 1.0, 0.0)
 
 
 @ti.func
-def entry_at(pairs: Array, at: Int, stop: Int) -> Int:
-    entry = 0
-    if at < stop:
-        entry = pairs[LISTS, at]
-    return entry
+def read_ahead(pairs: Array, walk: Static, lane: Int) -> None:
+    for i in ti.static(range(AHEAD)):
+        at = walk.at + lane + i * WARP
+        walk.ahead[i] = pairs[LISTS, ti.max(ti.min(at, walk.stop - 1), 0)]
+
+
+@ti.func
+def start_walk(pairs: Array, tiles: Array, tile: Int, segment: Int, lane: Int) -> Walk:
+    start, length, count = tiles[tile, START], tiles[tile, LENGTH], tiles[tile, SEGMENTS]
+    span = ti.raw_div(length + count - 1, count)
+    walk = Walk(at=start + segment * span, stop=start + ti.min((segment + 1) * span, length))
+    read_ahead(pairs, walk, lane)
+    return walk
+
+
+@ti.func
+def goes_on(scratch: Static, walk: Walk, transmittance: Vec4, lane: Int) -> Int:
+    """Also a barrier, after which the last batch may be overwritten."""
+    is_open = ballot(scratch, ti.select(light_left(transmittance.max()) > 0, 1, 0), lane) != 0
+    block.sync()
+    return is_open & ((walk.at < walk.stop) | (walk.head < walk.tail))
+
+
+@ti.func
+def fill_queue(shared: Static, scratch: Static, pairs: Array, walk: Static, place: Place) -> None:
+    lane = place.lane
+    while (walk.tail - walk.head < WARP) & (walk.at < walk.stop):
+        for i in ti.static(range(AHEAD)):
+            entry = ti.select(walk.at + lane + i * WARP < walk.stop, walk.ahead[i], 0)
+            touches = (entry >> (SPLAT_BITS + place.patch)) & 1
+            votes = ballot(scratch, touches, lane)
+            at = (walk.tail + ti.math.popcnt(votes & ((1 << lane) - 1))) & (QUEUE - 1)
+            if touches:
+                shared[at] = ti.cast(entry & SPLAT_MASK, ti.f32)  # exact below 2²⁴
+            walk.tail += ti.math.popcnt(votes)
+        walk.at += AHEAD * WARP
+        read_ahead(pairs, walk, lane)
+    block.sync()
 
 
 @ti.func
 def gather(
-    features: Static,
-    shared: Static,
-    scratch: Static,
-    splats: Array,
-    entry: Int,
-    patch: Int,
-    lane: Int,
-) -> Int:
-    """Copy the lanes' splats that touch the patch to shared memory, in order. Gives their count."""
-    touches = (entry >> (SPLAT_BITS + patch)) & 1
-    votes = ballot(scratch, touches, lane)
-    if touches:
-        splat = entry & SPLAT_MASK
-        record = [splats[splat, i] for i in ti.static(range(FEATURES + features))]
-        first = ti.math.popcnt(votes & ((1 << lane) - 1)) * stride(features)
+    features: Static, shared: Static, scratch: Static, splats: Array, walk: Static, place: Place
+) -> Values:
+    """Take a batch from the queue.
+
+    Gives its size, a bit for each splat of the thread's quarter, and the most that any quarter has.
+    """
+    lane = place.lane
+    count, touched = ti.min(walk.tail - walk.head, WARP), 0
+    if lane < count:
+        splat = shared[(walk.head + lane) & (QUEUE - 1)]
+        row = ti.cast(splat, ti.i32)
+        record = [splats[row, i] for i in ti.static(range(FEATURES + features))]
         for i in ti.static(range(FEATURES + features)):
-            shared[first + i] = record[i]
-        shared[first + FEATURES + features] = ti.cast(splat, ti.f32)  # exact below 2²⁴
+            shared[lane * stride(features) + (QUEUE + i)] = record[i]
+        shared[lane * stride(features) + (QUEUE + FEATURES + features)] = splat
+        shape = Shape(*record[:FEATURES])
+        touched = touched_cells(shape, place.left, place.top, (COLUMNS, ROWS), (2, 2))
+    walk.head += count
+    own, rounds = 0, 0
+    for quarter in ti.static(range(QUARTERS)):
+        votes = ballot(scratch, touched >> quarter & 1, lane)
+        own = ti.select(lane >> 3 == quarter, votes, own)
+        rounds = ti.max(rounds, ti.math.popcnt(votes))
     block.sync()
-    return ti.math.popcnt(votes)
+    return count, own, rounds
 
 
 @ti.func
-def read_gathered(features: Static, shared: Static, index: Int) -> Values:
-    first = index * stride(features)
+def hide_last_record(features: Static, shared: Static, lane: Int) -> None:
+    if lane < stride(features):
+        shared[QUEUE + WARP * stride(features) + lane] = ti.select(lane == LOG_OPACITY, HIDDEN, 0.0)
+
+
+@ti.func
+def next_record(features: Static, shared: Static, bits: Static) -> Values:
+    """Clear the lowest bit, and give its index, shape and features. With none, the hidden one's."""
+    index = ti.math.popcnt((bits - 1) & ~bits) & (2 * WARP - 1)  # lets offsets fold into loads
+    bits &= bits - 1
+    first = index * stride(features) + QUEUE
     shape = Shape(*[shared[first + i] for i in ti.static(range(FEATURES))])
     values = ti.Vector([shared[first + FEATURES + c] for c in ti.static(range(features))])
-    return shape, values, ti.cast(shared[first + FEATURES + features], ti.i32)
+    return index, shape, values
 
 
 @ti.func
@@ -110,6 +182,21 @@ def read_planes(image: Array, first: Static, count: Static, x: Int, y: Int) -> V
     )
 
 
+@ti.func
+def write_planes(image: Array, values: Value, last: Vec4, x: Int, y: Int) -> None:
+    for j in ti.static(range(ROWS)):
+        for c in ti.static(range(values.n)):
+            image[c, y + j, x] = values[c, j]
+        image[values.n, y + j, x] = last[j]
+
+
+@ti.func
+def saved_at(tiles: Array, tile: Int, segment: Int, place: Place) -> Values:
+    """The x and y of a thread's pixels at a segment's start, in a column of a tile for each cut."""
+    cut = tiles[tile, FIRST_CUT] + segment - 1
+    return place.x & (TILE - 1), cut * TILE + (place.y & (TILE - 1))
+
+
 @ti.kernel
 def composite(
     features: Static,
@@ -119,51 +206,74 @@ def composite(
     across: Int,
     view: Array,
     image: Array,
+    saved: Array,
 ):
+    """`saved` gets the features so far, then the transmittance."""
     ti.loop_config(block_dim=WARP)
     for thread in range(tiles.shape[0] * PATCHES * WARP):
-        shared, scratch = block.SharedArray((WARP * stride(features),), ti.f32), ballot_scratch()
-        tile, patch, lane, x, y = locate(thread, across)
-        transmittance = first_transmittance(view, x, y)
+        shared, scratch = block.SharedArray((forward_words(features),), ti.f32), ballot_scratch()
+        tile = tiles[thread >> 8, ORDER]
+        place = locate(thread, tile, across)
+        hide_last_record(features, shared, place.lane)
+        transmittance = first_transmittance(view, place)
         drawn, coverage = ti.Matrix.zero(ti.f32, features, ROWS), Vec4(0.0)
-        at = tiles[tile, START]
-        stop = at + tiles[tile, LENGTH]
-        entry = entry_at(pairs, at + lane, stop)
-        while at < stop:
-            count = gather(features, shared, scratch, splats, entry, patch, lane)
-            at += WARP
-            entry = entry_at(pairs, at + lane, stop)  # arrives while this batch is blended
-            for index in range(count):
-                s, values, _splat = read_gathered(features, shared, index)
-                _u, v, peak = along_column(s, x + 0.5, y + 0.5)
-                _alpha, weight, transmittance = blend(
-                    peak, v + s.q * Vec4(STEPS_DOWN), transmittance
-                )
-                drawn += values.outer_product(weight)
-                coverage += weight
-            if ballot(scratch, transmittance.max() > 0, lane) == 0:
-                break
+        for segment in range(tiles[tile, SEGMENTS]):
+            if segment > 0:
+                write_planes(saved, drawn, transmittance, *saved_at(tiles, tile, segment, place))
+            walk = start_walk(pairs, tiles, tile, segment, place.lane)
+            while goes_on(scratch, walk, transmittance, place.lane):
+                fill_queue(shared, scratch, pairs, walk, place)
+                _count, own, rounds = gather(features, shared, scratch, splats, walk, place)
+                for _ in range(rounds):
+                    _index, s, values = next_record(features, shared, own)
+                    _u, v, peak = along_column(s, place.x + 0.5, place.y + 0.5)
+                    _alpha, weight, transmittance = blend(
+                        peak, v + s.q * Vec4(STEPS_DOWN), transmittance
+                    )
+                    drawn += values.outer_product(weight)
+                    coverage += weight
         drawn += background(features, view).outer_product(1 - coverage)
-        for j in ti.static(range(ROWS)):
-            for c in ti.static(range(features)):
-                image[c, y + j, x] = drawn[c, j]
-            image[features, y + j, x] = coverage[j]
+        write_planes(image, drawn, coverage, place.x, place.y)
+
+
+def quarter_sums(channels: Any) -> int:
+    """Where they start in shared memory: [splat, value, quarter]."""
+    return forward_words(channels.features) + channels.sums * PARTIALS
+
+
+@ti.func
+def add_up_quarter(channels: Static, shared: Static, grads: Value, index: Int, lane: Int) -> None:
+    """Each thread of a quarter adds up one or two of the values of its splat."""
+    partials, sums = ti.static(forward_words(channels.features), channels.sums)
+    for i in ti.static(range(sums)):
+        shared[lane + (partials + i * PARTIALS)] = grads[i]
+    block.sync()
+    column, quarter = lane & (COLUMNS - 1), lane >> 3
+    read, written = (
+        column * PARTIALS + quarter * COLUMNS,
+        (index * sums + column) * QUARTERS + quarter,
+    )
+    for first in ti.static(range(0, sums, COLUMNS)):
+        if column < sums - first:
+            row = ti.static(partials + first * PARTIALS)
+            total = ti.Vector([shared[read + (row + i)] for i in ti.static(range(COLUMNS))]).sum()
+            shared[written + (quarter_sums(channels) + first * QUARTERS)] = total
+    block.sync()
 
 
 @ti.func
 def flush_grads(
-    channels: Static, shared: Static, splat_grads: Array, first: Int, count: Int, lane: Int
+    channels: Static, shared: Static, splat_grads: Array, count: Int, lane: Int
 ) -> None:
-    """Add up the partial sums of `count` gathered splats, from the `first` on."""
-    features = ti.static(channels.features)
-    block.sync()
-    index = lane * ti.static(-(-256 // channels.sums)) >> 8  # lane // sums
-    if index < count:
-        partials = WARP * stride(features) + lane * PARTIALS
-        total = ti.Vector([shared[partials + i] for i in ti.static(range(WARP))]).sum()
-        splat = read_gathered(features, shared, first + index)[2]
-        splat_grads[splat, lane - index * channels.sums] += total
-    block.sync()
+    features, sums = ti.static(channels.features, channels.sums)
+    value = lane
+    while value < count * sums:
+        first = (value & 1023) * QUARTERS + quarter_sums(channels)  # lets the loads join
+        total = ti.Vector([shared[first + i] for i in ti.static(range(QUARTERS))]).sum()
+        index = ti.raw_div(value, sums)
+        splat = ti.cast(shared[index * stride(features) + (QUEUE + FEATURES + features)], ti.i32)
+        splat_grads[splat, value - index * sums] += total
+        value += WARP
 
 
 @ti.kernel
@@ -178,63 +288,73 @@ def composite_backward(
     gradient: Array,
     counters: Array,
     splat_grads: Array,
+    saved: Array,
 ):
     features = ti.static(channels.features)
-    batch = ti.static(WARP // channels.sums)  # splats that are added up at once
-    words = ti.static(WARP * stride(features) + batch * channels.sums * PARTIALS)
-    threads = tiles.shape[0] * PATCHES * WARP
+    splat_words = ti.static(channels.sums * QUARTERS)
+    words = ti.static(quarter_sums(channels) + (WARP + 1) * splat_words)
+    threads = (counters[CUTS] + tiles.shape[0]) * PATCHES * WARP
     for i in range(counters[SPLATS] * SUMS):
         splat_grads[i >> 4, i & (SUMS - 1)] = 0.0
     ti.loop_config(block_dim=WARP)
     for thread in range(threads):
         shared, scratch = block.SharedArray((words,), ti.f32), ballot_scratch()
-        tile, patch, lane, x, y = locate(thread, across)
-        transmittance = first_transmittance(view, x, y)
-        d_features = read_planes(gradient, 0, features, x, y)
-        d_alpha = read_planes(gradient, features, 1, x, y)[0, :]
-        error = read_planes(gradient, features + 1, 1, x, y)[0, :]
-        d_background = background(features, view) @ d_features
-        remaining = d_alpha * read_planes(image, features, 1, x, y)[0, :] - d_background
-        remaining += ti.Vector.one(ti.f32, features) @ (
-            read_planes(image, 0, features, x, y) * d_features
-        )
-        d_alpha -= d_background  # more alpha hides the background
+        tile, segment, cuts = 0, 0, counters[CUTS]
+        if thread >> 8 < cuts:
+            tile = tiles[thread >> 8, CUT_TILE]
+            segment = (thread >> 8) - tiles[tile, FIRST_CUT] + 1
+        else:
+            tile = tiles[(thread >> 8) - cuts, ORDER]
+        if tiles[tile, LENGTH] > 0:
+            place = locate(thread, tile, across)
+            lane, x, y = place.lane, place.x, place.y
+            hide_last_record(features, shared, lane)
+            walk = start_walk(pairs, tiles, tile, segment, lane)
+            d_features = read_planes(gradient, 0, features, x, y)
+            d_alpha = read_planes(gradient, features, 1, x, y)[0, :]
+            error = read_planes(gradient, features + 1, 1, x, y)[0, :]
+            # What is still to come, with the background.
+            drawn = read_planes(image, 0, features, x, y)
+            coverage = read_planes(image, features, 1, x, y)[0, :]
+            transmittance, d_background = (
+                first_transmittance(view, place),
+                background(features, view) @ d_features,
+            )
+            remaining = d_alpha * coverage - d_background
+            d_alpha -= d_background  # more alpha hides the background
+            if segment > 0:
+                saved_x, saved_y = saved_at(tiles, tile, segment, place)
+                drawn -= read_planes(saved, 0, features, saved_x, saved_y)
+                transmittance = read_planes(saved, features, 1, saved_x, saved_y)[0, :]
+                remaining -= d_alpha * (1 - transmittance)
+            remaining += ti.Vector.one(ti.f32, features) @ (drawn * d_features)
 
-        at = tiles[tile, START]
-        stop = at + tiles[tile, LENGTH]
-        entry = entry_at(pairs, at + lane, stop)
-        while at < stop:
-            count = gather(features, shared, scratch, splats, entry, patch, lane)
-            at += WARP
-            entry = entry_at(pairs, at + lane, stop)
-            waiting = 0
-            for index in range(count):
-                s, values, _splat = read_gathered(features, shared, index)
-                u, top_v, peak = along_column(s, x + 0.5, y + 0.5)
-                v = top_v + s.q * Vec4(STEPS_DOWN)
-                alpha, weight, transmittance = blend(peak, v, transmittance)
-                d_weight = d_alpha + values @ d_features
-                d_log_alpha, remaining = blend_backward(alpha, weight, d_weight, remaining)
-                total, times_v = d_log_alpha.sum(), d_log_alpha * v
-                total_v = times_v.sum()
-                grads = ti.Vector.zero(ti.f32, channels.sums)
-                grads[0], grads[1], grads[2] = total, total * u, total_v
-                grads[3], grads[4], grads[5] = total * u * u, total_v * u, times_v.dot(v)
-                for c in ti.static(range(features)):
-                    grads[MOMENTS + c] = d_features[c, :].dot(weight)
-                if ti.static(channels.absolute):
-                    for axis, d in ti.static(
-                        enumerate(centre_gradient(s, d_log_alpha * u, times_v))
-                    ):
-                        grads[channels.absolute_sum + axis] = ti.abs(d).sum()
-                if ti.static(channels.error):
-                    grads[channels.error_sum] = error.dot(weight)
-                partials = WARP * stride(features) + waiting * (channels.sums * PARTIALS) + lane
-                for i in ti.static(range(channels.sums)):
-                    shared[partials + i * PARTIALS] = grads[i]
-                waiting += 1
-                if waiting == batch or index == count - 1:
-                    flush_grads(channels, shared, splat_grads, index + 1 - waiting, waiting, lane)
-                    waiting = 0
-            if ballot(scratch, transmittance.max() > 0, lane) == 0:
-                break
+            while goes_on(scratch, walk, transmittance, lane):
+                for i in ti.static(range(splat_words)):
+                    shared[lane * splat_words + (quarter_sums(channels) + i)] = 0.0
+                fill_queue(shared, scratch, pairs, walk, place)
+                count, own, rounds = gather(features, shared, scratch, splats, walk, place)
+                for _ in range(rounds):
+                    index, s, values = next_record(features, shared, own)
+                    u, top_v, peak = along_column(s, x + 0.5, y + 0.5)
+                    v = top_v + s.q * Vec4(STEPS_DOWN)
+                    alpha, weight, transmittance = blend(peak, v, transmittance)
+                    d_weight = d_alpha + values @ d_features
+                    d_log_alpha, remaining = blend_backward(
+                        alpha, weight, transmittance, d_weight, remaining
+                    )
+                    total, times_v = d_log_alpha.sum(), d_log_alpha * v
+                    total_v = times_v.sum()
+                    grads = ti.Vector.zero(ti.f32, channels.sums)
+                    grads[0], grads[1], grads[2] = total, total * u, total_v
+                    grads[3], grads[4], grads[5] = total * u * u, total_v * u, times_v.dot(v)
+                    for c in ti.static(range(features)):
+                        grads[MOMENTS + c] = d_features[c, :].dot(weight)
+                    if ti.static(channels.absolute):
+                        d_centre = centre_gradient(s, d_log_alpha * u, times_v)
+                        for axis in ti.static(range(2)):
+                            grads[channels.absolute_sum + axis] = ti.abs(d_centre[axis]).sum()
+                    if ti.static(channels.error):
+                        grads[channels.error_sum] = error.dot(weight)
+                    add_up_quarter(channels, shared, grads, index, lane)
+                flush_grads(channels, shared, splat_grads, count, lane)

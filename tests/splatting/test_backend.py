@@ -10,8 +10,10 @@ import tgs
 from tests.scenes import camera_of
 from tgs.backend import nvidia, vulkan
 from tgs.kernels.core import runtime
+from tgs.kernels.raster.tiles import SEGMENTS
 from tgs.splatting import probe, selftest, verdicts
 from tgs.splatting import startup as backends
+from tgs.splatting.loss import ImageLoss
 from tgs.splatting.pipeline import Pipeline
 from tgs.splatting.player import Player
 from tgs.splatting.view import View
@@ -207,6 +209,21 @@ def test_the_self_test_notices_a_slightly_wrong_stage(backend, monkeypatch, stag
     assert selftest.passes_self_test()
     monkeypatch.setattr(Pipeline, stage, wrong)
     assert not selftest.passes_self_test()
+
+
+def test_on_a_gpu_the_self_test_covers_segments_and_the_loss(backend, monkeypatch):
+    if backend == "cpu":
+        pytest.skip("its lists are not cut, and its loss has no threads that cooperate")
+    right, cuts = ImageLoss.__call__, []
+
+    def wrong(loss, canvas, pixels):
+        right(loss, canvas, pixels)
+        canvas.gradient.write(1.01 * canvas.gradient.read())
+        cuts.append(int((canvas.tiles.read()[:, SEGMENTS] - 1).sum()))
+
+    monkeypatch.setattr(ImageLoss, "__call__", wrong)
+    assert not selftest.passes_self_test()
+    assert cuts[0] > 0
 
 
 def test_eight_bit_images_are_rounded_and_clamped(backend):

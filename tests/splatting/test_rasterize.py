@@ -114,6 +114,15 @@ def test_thousands_in_one_tile(backend):
     check(gaussians, camera_of(20, 14))
 
 
+def test_a_cluster_whose_list_is_cut_into_segments(backend):
+    """Some of its pixels stop in one segment, and some in another or in none."""
+    gaussians = random_gaussians(1200, size=0.03, harmonics=0)
+    gaussians["means"][100:, :2] *= 0.12
+    gaussians["opacities"] *= 0.5
+    alpha = check(gaussians, camera_of(130, 100), depth=True, normals=True).alpha
+    assert 50 < (alpha > 0.9998).sum() < 1000
+
+
 def test_equal_depths_blend_in_order(backend):
     gaussians = random_gaussians(700, size=0.2)
     gaussians["means"][:] = 0.0

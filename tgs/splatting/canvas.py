@@ -12,7 +12,7 @@ from tgs.kernels.core.conventions import TILE
 from tgs.kernels.core.runtime import LANES
 from tgs.kernels.raster import bin_cpu, composite_cpu
 from tgs.kernels.raster.splat import Channels
-from tgs.kernels.raster.tiles import TILE_WORDS
+from tgs.kernels.raster.tiles import MAX_CUTS, TILE_WORDS
 from tgs.limits import MAX_IMAGE_SIDE
 from tgs.memory import GB, require_memory
 
@@ -88,9 +88,12 @@ class Canvas:
     def sort_scratch(self) -> list[Buffer]:
         return simd_scratch(*bin_cpu.histograms_shape(self.across * self.down), dtype=torch.int32)
 
-    @property
+    @cached_property
     def composite_scratch(self) -> list[Buffer]:
-        """All canvases share it: CPU kernels run one at a time."""
+        if runtime.backend().is_gpu:  # a tile's pixels at each cut in a long list
+            cuts = min(self.across * self.down, MAX_CUTS)
+            return [Buffer.empty(self.channels.features + 1, cuts * TILE, TILE)]
+        # All canvases share it: CPU kernels run one at a time.
         if composite_cpu not in runtime.cache:
             vectors = runtime.cpu_threads() * composite_cpu.SCRATCH
             runtime.cache[composite_cpu] = simd_scratch(vectors, LANES)

@@ -3,16 +3,21 @@
 import numpy as np
 import torch
 
+from tgs.backend.buffer import late_argument
 from tgs.camera import Camera
+from tgs.kernels.core import runtime
 from tgs.kernels.core.conventions import BLUR, MIN_ALPHA
+from tgs.kernels.loss.ssim import RADIUS, WINDOW, products, ssim
 from tgs.kernels.raster.splat import MOMENTS, Channels
 from tgs.kernels.slices.motion import RGB
 from tgs.kernels.slices.plain import PLAIN
+from tgs.splatting.canvas import Canvas
 from tgs.splatting.device_gaussians import DeviceGaussians
+from tgs.splatting.loss import ImageLoss
 from tgs.splatting.pipeline import Pipeline
 from tgs.splatting.view import View
 
-DISCS = 150  # more than a warp, so that threads must cooperate to bin, sort and add them up
+DISCS = 200  # so that a GPU queues a list in several batches, and cuts one into segments
 SIDE, SPREAD, OPACITY = 48, 5.0, 0.2  # pixels, pixels, and of each disc
 
 
@@ -30,7 +35,35 @@ def passes_self_test() -> bool:
 
     image, sums = canvas.planes()[0].cpu(), pipeline.splat_grads.read().cpu()[:, [0, MOMENTS]]
     results = zip((image, *sums.T), _expected(centres, depth[:, 0], red), strict=True)
-    return all((got - wanted).norm() < 2e-3 * wanted.norm() for got, wanted in results)
+    if not all(_is_close(got, wanted) for got, wanted in results):
+        return False
+    return not runtime.backend().is_gpu or _loss_is_right(pipeline, canvas)
+
+
+def _is_close(got: torch.Tensor, wanted: torch.Tensor) -> bool:
+    return bool((got - wanted).norm() < 2e-3 * wanted.norm())
+
+
+def _loss_is_right(pipeline: Pipeline, canvas: Canvas) -> bool:
+    """On a GPU, its threads cooperate too. With SSIM alone, the gradient is smooth."""
+    noise = torch.Generator().manual_seed(0)
+    target = torch.randint(256, (SIDE, SIDE, 3), generator=noise, dtype=torch.uint8)
+    loss = ImageLoss(pipeline, ssim_weight=1.0)
+    loss(canvas, late_argument(target))
+    gradient = canvas.gradient.read()[:3, :SIDE, :SIDE].cpu()
+    wanted = _expected_loss(canvas.planes()[:3].cpu(), target.permute(2, 0, 1) / 255)
+    return all(map(_is_close, (torch.tensor(loss.take_total()), gradient), wanted))
+
+
+def _expected_loss(x: torch.Tensor, y: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """1 − SSIM and its gradient by x, without autograd, which the caller may have turned off."""
+    band = torch.stack(
+        [weight * torch.ones(SIDE - abs(i)).diag(i) for i, weight in enumerate(WINDOW, -RADIUS)]
+    ).sum(0)
+    means = (band @ each @ band for each in products(x, y))
+    similarity, *derivatives = ssim.__wrapped__(*means)
+    spread = [band @ each @ band for each in derivatives]
+    return 1 - similarity.mean(), -(spread[0] + 2 * x * spread[1] + y * spread[2]) / x.numel()
 
 
 def _expected(centres: torch.Tensor, depth: torch.Tensor, red: torch.Tensor) -> list[torch.Tensor]:

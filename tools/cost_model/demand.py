@@ -12,7 +12,9 @@ import numpy as np
 from tgs.kernels.core.conventions import TILE
 from tgs.kernels.core.simt import WARP
 from tgs.kernels.raster import bin_gpu, cull
-from tgs.kernels.raster.splat import NORMAL, SUMS
+from tgs.kernels.raster.composite_gpu import AHEAD
+from tgs.kernels.raster.splat import NORMAL, SUMS, Channels
+from tgs.kernels.raster.tiles import MAX_CUTS, SHORT_LIST
 from tools.cost_model import h100
 from tools.cost_model.h100 import Cost
 from tools.cost_model.sass import Loop
@@ -113,18 +115,42 @@ def sort(work: Work) -> list[Demand]:
     ]
 
 
-def _walk(work: Work, planes: int) -> Demand:
-    size = len(work.lengths) * TILE * TILE * planes * FLOAT + work.live * RECORD
-    passes = by_depth(np.ceil(work.entries / WARP).ravel(), work.visits.ravel())
-    return Demand(work.visits.size * WARP, size, passes)
+def segments_of(work: Work) -> np.ndarray:
+    longest = max(work.pairs // min(len(work.lengths), MAX_CUTS), SHORT_LIST)
+    return work.lengths // (longest + 1) + 1
+
+
+def _walk(work: Work, tiles: np.ndarray, shares: np.ndarray, planes: int) -> Demand:
+    """A block for each patch of each of `tiles`, which does that share of the patch's work."""
+    segments = np.broadcast_to(segments_of(work)[:, None], work.visits.shape)
+    segments, entries, visits, rounds = (
+        (each[tiles] * shares[:, None]).ravel()
+        for each in (segments, work.entries, work.visits, work.rounds)
+    )
+    batches = np.where(entries > 0, visits / WARP + segments / 2, 0)
+
+    def passes(loop: Loop, _: int) -> Any:
+        if loop.loops:
+            return segments if any(inner.loops for inner in loop.loops) else batches
+        if "ATOM" in loop.instructions:
+            return visits * Channels().sums / WARP
+        if "VOTE" in loop.instructions:
+            return np.where(entries > 0, entries / (AHEAD * WARP) + segments / 2, 0)
+        return rounds
+
+    size = len(tiles) * TILE * TILE * planes * FLOAT + work.live * RECORD
+    return Demand(len(rounds) * WARP, size, passes)
 
 
 def composite(work: Work) -> list[Demand]:
-    return [_walk(work, 4)]
+    order = np.argsort(segments_of(work) == 1, kind="stable")
+    return [_walk(work, order, np.ones(len(order)), 4)]
 
 
 def composite_backward(work: Work) -> list[Demand]:
-    return [Demand(work.live * SUMS, work.live * GRADS), _walk(work, 8)]
+    segments, drawn = segments_of(work), np.flatnonzero(work.lengths)
+    tiles = np.concatenate([np.repeat(np.arange(len(segments)), segments - 1), drawn])
+    return [Demand(work.live * SUMS, work.live * GRADS), _walk(work, tiles, 1 / segments[tiles], 8)]
 
 
 def loss(tiles: int) -> list[Demand]:

@@ -18,6 +18,7 @@ _LINE = re.compile(
     r"(\.L_x_\d+|\$function_body):|/\*[0-9a-f]{4,}\*/\s+(@!?U?P\d\s+)?([A-Z0-9_]+)([A-Za-z0-9_.]*)(.*);"
 )
 _BODY = "$function_body"  # of a loop that was too long to inline
+_HELPER = "$__internal"  # a subroutine for unusual numbers
 _REGISTER = re.compile(r"\bU?[RP]\d+")
 
 
@@ -93,17 +94,18 @@ def parse(listing: str) -> list[Instruction]:
 
 
 def _reachable(code: list[Instruction], start: int = 0) -> list[int]:
-    """Without rare subroutines, and what an atomic would do if its address were not global."""
+    """Without the paths for unusual numbers, diverged warps and atomics that are not global."""
     seen, waiting = set(), [start]
     while waiting:
         at = waiting.pop()
         if at not in seen and at < len(code):
             seen.add(at)
             each = code[at]
-            is_fallback = [i.name for i in code[at + 1 : at + 3]].count("QSPC") > 0
-            if each.name == "BRA":
+            is_rare = any(i.name == "QSPC" or _HELPER in i.operands for i in code[at + 1 : at + 3])
+            if each.name == "BRA" and each.suffix != ".DIV":
                 waiting.append(each.target)
-            if each.name not in ("BRA", "EXIT", "RET") or (each.guard and not is_fallback):
+            is_jump = each.name in ("BRA", "EXIT", "RET") and each.suffix != ".DIV"
+            if not is_jump or (each.guard and not is_rare):
                 waiting.append(at + 1)
     order = []
     for at in sorted(seen):

@@ -11,7 +11,7 @@ from tgs.kernels.core.runtime import Array, Int, ti
 from tgs.kernels.core.simt import WARP
 from tgs.kernels.core.view import SPLATS
 from tgs.kernels.raster.bin_gpu import PATCH_HEIGHT, PATCH_WIDTH, PATCHES_DOWN, touched_patches
-from tgs.kernels.raster.blend import along_column, blend
+from tgs.kernels.raster.blend import along_column, blend, light_left
 from tgs.kernels.raster.composite_gpu import PATCHES
 from tgs.kernels.raster.splat import DEPTH, HIDDEN, LOG_OPACITY, Shape, read_shape, tile_box
 from tgs.scene.model import Model
@@ -65,10 +65,10 @@ def visit(s: Shape, light: Array, counts: Array, patch: Int, left: Int, top: Int
         _u, v, peak = along_column(s, left + x + 0.5, top + y + 0.5)
         if peak - v * v >= LOG_MIN_ALPHA:
             quarters |= 1 << (x >> 3) * 2 + (y >> 2)
-            reached |= light[patch, pixel] > 0
+            reached |= light_left(light[patch, pixel]) > 0
             light[patch, pixel] = blend(peak, v, light[patch, pixel])[2]
         brightest = ti.max(brightest, light[patch, pixel])
-    counts[patch, IS_STOPPED] = ti.select(brightest > 0, 0, 1)
+    counts[patch, IS_STOPPED] = ti.select(light_left(brightest) > 0, 0, 1)
     before, after = 0, 0
     for quarter in ti.static(range(QUARTERS)):
         own = ti.select(counts[patch, VISITS] % WARP == 0, 0, counts[patch, IN_BATCH + quarter])

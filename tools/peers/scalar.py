@@ -12,7 +12,7 @@ from tgs.kernels.core.conventions import LOG_MIN_ALPHA, TILE
 from tgs.kernels.core.launch import Launch
 from tgs.kernels.core.runtime import Array, Int, Static, Vec3, ti
 from tgs.kernels.raster.bin_cpu import KEYS, SPLAT_OF_PAIR
-from tgs.kernels.raster.blend import along_column, blend, blend_backward
+from tgs.kernels.raster.blend import along_column, blend, blend_backward, light_left
 from tgs.kernels.raster.splat import half_extent, read_features, read_shape
 from tgs.kernels.raster.tiles import LENGTH, LISTS, START
 from tgs.splatting.canvas import Canvas
@@ -53,11 +53,13 @@ def walk(backward: Static, arrays: Static, start: Int, stop: Int, x: Int, y: Int
             values = read_features(splats, splat, 3)
             color += weight * values
             if ti.static(backward):
-                s, behind = blend_backward(alpha, weight, values.dot(d_color), behind)
+                s, behind = blend_backward(
+                    alpha, weight, transmittance, values.dot(d_color), behind
+                )
                 terms = Sums(s, s * u, s * v, s * u * u, s * u * v, s * v * v, weight * d_color)
                 for i in ti.static(range(9)):
                     pair_sums[pair, i] = pair_sums[pair, i] + terms[i]
-            if transmittance == 0:
+            if light_left(transmittance) == 0:
                 break
     if ti.static(not backward):
         for c in ti.static(range(3)):
