@@ -1,4 +1,7 @@
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import av
 import imageio.v3 as iio
@@ -127,3 +130,20 @@ def test_two_sequences_never_mix(run, capsys):
     with pytest.raises(SystemExit):
         render(run, "--out frames --frames 0 2")
     assert "longer sequence" in capsys.readouterr().err
+
+
+def test_a_process_that_only_renders_leaves_part_of_torch_for_later(run):
+    code = f"""
+import sys
+sys.path.insert(0, {str(Path(tgs.__file__).parents[1])!r})
+from tgs.__main__ import run
+run()
+print("torch._refs" in sys.modules)
+from torch._meta_registrations import register_meta
+print("torch._refs" in sys.modules)
+"""
+    flags = ["render", "--model", run, *["--out", "own", "--frames", "3", "4", "--backend", "cpu"]]
+    shown = subprocess.check_output([sys.executable, "-c", code, *flags], text=True)
+    render(run, "--out usual --frames 3 4")
+    assert shown.split() == ["False", "True"]
+    assert np.array_equal(read_folder(Path("own")), read_folder(Path("usual")))

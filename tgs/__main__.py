@@ -1,6 +1,7 @@
 """`tgs NAME ...` runs `python -m tgs.NAME ...`."""
 
 import argparse
+import sys
 from importlib import import_module
 
 from tgs import __version__
@@ -37,6 +38,8 @@ def main() -> None:
 
 def run() -> None:
     """`main`, in a process that does nothing else."""
+    if sys.argv[1:2] == ["render"]:
+        import_module("tgs.cli").skip_meta_tensors()
     main()
     import_module("tgs.cli").exit_quickly()
 

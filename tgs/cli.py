@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import fields, replace
 from pathlib import Path
-from types import NoneType, UnionType
+from types import ModuleType, NoneType, UnionType
 from typing import Any, TypeVar, Union, get_args
 
 import tyro
@@ -127,6 +127,26 @@ def command() -> Iterator[None]:
 
 def _collect_sooner(phase: str, info: dict[str, int]) -> None:
     gc.set_threshold(YOUNG_OBJECTS)
+
+
+def skip_meta_tensors() -> None:
+    """For a process that only draws: spare it a fifth of torch's import, which serves its compiler.
+
+    The module still loads if anything asks for a name in it. A plugin may need all of torch.
+    """
+    name = "torch._meta_registrations"
+    stand_in = ModuleType(name)
+
+    def load(attribute: str) -> Any:
+        if attribute.startswith("__"):
+            raise AttributeError(attribute)
+        if sys.modules[name] is stand_in:
+            del sys.modules[name]
+        return getattr(importlib.import_module(name), attribute)
+
+    vars(stand_in)["__getattr__"] = load
+    if not any(word.startswith("--plugin") for word in sys.argv):
+        sys.modules.setdefault(name, stand_in)
 
 
 def exit_quickly() -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import tgs
 from tgs import cli, outputs
+from tgs.backend import vulkan
 from tgs.console import say, track
 from tgs.data.listing import IMAGE_SUFFIXES
 from tgs.files import atomic_sequence
@@ -42,6 +43,8 @@ class RenderOptions(PlaybackOptions, _Files):
 
 
 def render(options: RenderOptions) -> None:
+    if options.backend == "auto":
+        vulkan.list_ahead()  # while torch loads
     from tgs.data import writing
     from tgs.playback.trajectory import color_images, depth_images, plan_trajectory
     from tgs.scene.file import FILE_NAME
@@ -91,5 +94,6 @@ def main(args: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    cli.skip_meta_tensors()
     main()
     cli.exit_quickly()

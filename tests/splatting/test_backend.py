@@ -1,3 +1,4 @@
+import functools
 import subprocess
 import sys
 from pathlib import Path
@@ -164,8 +165,21 @@ def test_an_error_in_the_trial_is_told_and_not_remembered(machine, capsys):
 def test_a_driver_that_crashes_when_it_is_loaded_leaves_no_devices(monkeypatch, capsys):
     crashed = subprocess.CompletedProcess([], -11, "", "")
     monkeypatch.setattr(vulkan, "run_module", lambda *_, **__: crashed)
+    monkeypatch.setattr(vulkan, "_ahead", [])
     assert vulkan.devices.__wrapped__() == []
     assert "a Vulkan driver crashed" in capsys.readouterr().err
+
+
+def test_devices_that_are_listed_ahead_are_listed_once(monkeypatch):
+    answers = [subprocess.CompletedProcess([], 0, 'tgs devices: [["card", 2, 8]]', "")]
+    monkeypatch.setattr(vulkan, "run_module", lambda *_, **__: answers.pop())
+    monkeypatch.setattr(vulkan, "devices", functools.cache(vulkan.devices.__wrapped__))
+    monkeypatch.setattr(vulkan, "_ahead", [])
+    for _ in range(2):
+        vulkan.list_ahead()
+        vulkan.list_ahead()
+        assert vulkan.devices() == [vulkan.Device("card", vulkan.DISCRETE, 8)]
+    assert not vulkan._ahead
 
 
 def test_the_trial_s_step_runs(backend):

@@ -7,9 +7,11 @@ import ctypes
 import ctypes.util
 import json
 import os
+import shutil
 import struct
 import subprocess
 import sys
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
 from typing import NamedTuple
 
@@ -21,6 +23,7 @@ _INSTANCE_CREATE_INFO = 1
 _MAX_DEVICES = 64
 _TIMEOUT = 60  # seconds
 _PREFIX = "tgs devices: "  # drivers print things too
+_ahead: list[Future[list[str]]] = []
 
 
 class Device(NamedTuple):
@@ -53,17 +56,27 @@ def index_in_use() -> int:
 @cache
 def devices() -> list[Device]:
     """In Vulkan's order. There are none if a driver crashes or hangs when it is loaded."""
-    try:
-        lines = run_module("tgs.backend.vulkan", timeout=_TIMEOUT).stdout.splitlines()
-    except subprocess.TimeoutExpired:
-        lines = []
-    for line in lines:
+    for line in _ahead.pop().result() if _ahead else _lines_of_child():
         if answer := line.partition(_PREFIX)[2]:
             return [Device(*values) for values in json.loads(answer)]
     from tgs.console import say  # slow to import, and the child has no use for it
 
     say("warning: a Vulkan driver crashed or hung when it was loaded. Update the graphics driver")
     return []
+
+
+def list_ahead() -> None:
+    """Start the child for `devices` now, unless CUDA or Metal is likely to make it needless."""
+    is_known = _ahead or devices.cache_info().currsize
+    if not (is_known or sys.platform == "darwin" or shutil.which("nvidia-smi")):
+        _ahead.append(ThreadPoolExecutor(1).submit(_lines_of_child))
+
+
+def _lines_of_child() -> list[str]:
+    try:
+        return run_module("tgs.backend.vulkan", timeout=_TIMEOUT).stdout.splitlines()
+    except subprocess.TimeoutExpired:
+        return []
 
 
 def _list_devices() -> list[Device]:
