@@ -11,6 +11,8 @@ import sys
 
 from tgs.splatting.startup import gpu_backends
 
+WORKLOADS = ("n3dv", "even", "uneven", "all-live", "4k")
+
 
 def passes(*arguments: str, **variables: str) -> bool:
     print(f"\n$ python -m {' '.join(arguments)}", flush=True)
@@ -24,9 +26,7 @@ def main() -> None:
         sys.exit("error: no GPU was found for CUDA, Vulkan or Metal")
     for backend in backends:
         results.append(passes("pytest", "-q", "-m", "kernels", TGS_TEST_BACKENDS=backend))
-        results.append(
-            passes("tgs.bench", "--backend", backend, "--workloads", "n3dv", "all-live", "4k")
-        )
+        results.append(passes("tgs.bench", "--backend", backend, "--workloads", *WORKLOADS))
     if "cuda" in backends and importlib.util.find_spec("gsplat") and shutil.which("nvcc"):
         results.append(passes("tools.compare"))
     sys.exit(0 if all(results) else "error: some of the commands above failed")

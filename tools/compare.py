@@ -24,7 +24,7 @@ from tgs.errors import TgsError
 from tgs.kernels.raster.splat import MOMENTS
 from tgs.splatting.snapshot import Snapshot
 from tgs.splatting.startup import device_name
-from tools.peers.torch_loss import TorchLoss
+from tools.peers.torch_loss import TorchLoss, blur_by_convolution, blur_by_slices
 
 Row = tuple[str, float, float]  # what was measured, for tgs and for the peer
 
@@ -34,7 +34,7 @@ class Options:
     """Time tgs and its peers side by side."""
 
     workloads: tuple[str, ...] = ()
-    """Default: n3dv, all-live and 4k on CUDA, and cpu on the CPU."""
+    """Default: n3dv, uneven, all-live and 4k on CUDA, and cpu on the CPU."""
     repeats: int = 0
     """Frames or steps for each figure. Default: 100 on CUDA, and 5 on the CPU."""
 
@@ -58,12 +58,13 @@ def mean_ms(work: Callable[[int], object], repeats: int) -> float:
 def against_gsplat(name: str, recipe: Recipe, repeats: int) -> list[Row]:
     from tools.peers.gsplat_tad import GsplatTad
 
+    torch.compiler.reset()  # or the workloads together pass its limit of variants
     model = make_model(WORKLOADS[name], recipe)
     views = measure.sequence(model, repeats)
     ours = measure.time_rendering(model, repeats) | measure.time_training(model, recipe, repeats)
     camera = views[0].camera
     rasterize_row = _rasterize_alone(model, repeats)
-    image, peer = model.render(camera, 100).color.cpu(), GsplatTad(model.groups[0], camera)
+    image, peer = model.render(camera, 100).color.cpu(), GsplatTad(model, camera)
     del model
     gc.collect()
 
@@ -74,7 +75,7 @@ def against_gsplat(name: str, recipe: Recipe, repeats: int) -> list[Row]:
     with torch.no_grad():
         require_same(image, peer.render(100 / 30).cpu(), "images")
         frame = mean_ms(render_and_wait, repeats)
-    loss = TorchLoss(torch.randint(256, image.shape, dtype=torch.uint8, device="cuda"))
+    loss = _fastest_loss(image.cuda(), repeats)
     torch.cuda.reset_peak_memory_stats()
     step = mean_ms(lambda i: peer.step(views[i].time, loss), repeats)
     peak = torch.cuda.max_memory_allocated()
@@ -86,6 +87,16 @@ def against_gsplat(name: str, recipe: Recipe, repeats: int) -> list[Row]:
         ("peak memory of a step, MB", ours["peak_bytes"] / 1e6, peak / 1e6),
         rasterize_row,
     ]
+
+
+def _fastest_loss(image: torch.Tensor, repeats: int) -> Callable[[torch.Tensor], torch.Tensor]:
+    """Of the two ways to blur, each compiled."""
+    pixels, render = torch.randint_like(image, 256, dtype=torch.uint8), image.requires_grad_()
+    losses = [
+        torch.compile(TorchLoss(pixels, blur), fullgraph=True, dynamic=False)
+        for blur in (blur_by_convolution, blur_by_slices)
+    ]
+    return min(losses, key=lambda loss: mean_ms(lambda _: loss(render).backward(), repeats))
 
 
 def _rasterize_alone(model: tgs.Model, repeats: int) -> Row:
@@ -173,7 +184,9 @@ def main() -> None:
     options = cli.parse(Options, "compare", None)
     on_cuda = tgs.init("cuda" if torch.cuda.is_available() else "cpu") == "cuda"
     compare, repeats = (against_gsplat, 100) if on_cuda else (against_scalar, 5)
-    for name in options.workloads or (("n3dv", "all-live", "4k") if on_cuda else ("cpu",)):
+    for name in options.workloads or (
+        ("n3dv", "uneven", "all-live", "4k") if on_cuda else ("cpu",)
+    ):
         print(f"{name} on {device_name()}")
         rows = compare(name, resolve(TrainConfig, "tad", ""), options.repeats or repeats)
         print(f"  {'':46}{'tgs':>10}{'peer':>10}{'ratio':>8}")
