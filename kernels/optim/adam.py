@@ -9,7 +9,7 @@ from tgs.kernels.core.table import load, store
 Betas = tuple[float, float]
 BETAS: Betas = (0.9, 0.999)
 EPSILON = 1e-15
-RUN = 6  # columns whose loads are in flight together
+RUN = 10  # columns whose loads are in flight together
 
 
 @ti.func

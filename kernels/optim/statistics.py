@@ -3,7 +3,7 @@
 from typing import Any
 
 from tgs.kernels.core.runtime import Array, Float, Int, Static, Value, Vec2, ti
-from tgs.kernels.core.table import cell, flatten, load, row_count, store, unflatten
+from tgs.kernels.core.table import cell, flatten, load, row_count, unflatten
 from tgs.kernels.core.view import OVERFLOW, View, read_view
 from tgs.kernels.raster.projection import centre_gradient, overlaps_image, project, to_camera
 from tgs.kernels.raster.splat import Shape
@@ -58,8 +58,14 @@ def read_statistics(statistics: Array, gaussian: Int) -> Statistics:
 
 
 @ti.func
-def write_statistics(statistics: Array, gaussian: Int, values: Statistics) -> None:
-    store(statistics, gaussian, 0, flatten(Statistics, values))
+def write_statistics(
+    channels: Static, statistics: Array, gaussian: Int, values: Statistics
+) -> None:
+    """But for the columns that these channels leave unchanged, which then are not even read."""
+    flat = flatten(Statistics, values)
+    for column, name in ti.static(enumerate(Statistics.members)):
+        if ti.static(getattr(channels, name, True)):  # `absolute` and `error` may be off
+            statistics[cell(gaussian, column)] = flat[column]
 
 
 @ti.kernel

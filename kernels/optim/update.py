@@ -1,7 +1,7 @@
 """From a splat's gradient to its Gaussian's parameters: a thread for each live splat.
 
-One loop goes backward through shading, and a second through projection and the slice. Apart, each
-fits in a GPU's registers. A splat that reached no pixel, being off screen or hidden, takes no step.
+It is bound by memory, so one loop reads each record and gradient once. A splat that reached no
+pixel, being off screen or hidden, takes no step.
 """
 
 from tgs.kernels.core.geometry import is_finite, unit, unit_backward
@@ -25,11 +25,16 @@ from tgs.kernels.raster.projection import (
     project_backward,
     ray_to,
 )
-from tgs.kernels.raster.splat import DEPTH, HIDDEN, LOG_OPACITY, MOMENTS, read_features, read_shape
-from tgs.kernels.slices.motion import Slice, SliceGradient, read_constants, read_row
+from tgs.kernels.raster.splat import DEPTH, HIDDEN, MOMENTS, read_features, read_shape
+from tgs.kernels.slices.motion import Motion, Slice, SliceGradient, read_constants, read_row
 from tgs.kernels.slices.refine import refined, refined_backward
 
-AT_ONCE = 3  # functions of the harmonics whose loads are in flight together
+AT_ONCE = 5  # functions of the harmonics whose loads are in flight together
+
+
+def block_size(motion: Motion) -> int:
+    """On CUDA, 192 threads cap the registers at 168, which rows of about the default's size fit."""
+    return 192 if 24 <= motion.columns <= 32 else THREADS
 
 
 @ti.func
@@ -39,7 +44,7 @@ def read_grads(splat_grads: Array, splat: Int, count: Static) -> Value:
 
 @ti.func
 def gradient_size(grads: Value) -> Float:
-    """0 if no pixel gave the splat a gradient. The colour's part may have been replaced."""
+    """0 if no pixel gave the splat a gradient."""
     return ti.abs(grads[0 : MOMENTS + 3]).sum()
 
 
@@ -129,50 +134,37 @@ def update_gaussians(
     tables = ti.static((parameters, exp_avg, exp_avg_sq, rates))
     stop = ti.select(counters[OVERFLOW] > 0, first, slot_stop(motion, parameters, counters, first))
 
-    ti.loop_config(block_dim=THREADS)
+    ti.loop_config(block_dim=block_size(motion))
     for splat in range(first, stop):
-        grads = read_grads(splat_grads, splat, MOMENTS + 3)
-        if was_reached(grads):
-            view, d_color = read_view(view_floats), grads[MOMENTS : MOMENTS + 3]
-            gaussian = gaussian_in(motion, gaussian_from_splat, splat, first)
-            steps = statistics[cell(gaussian, ADAM_STEPS)] + 1
-            statistics[cell(gaussian, ADAM_STEPS)] = steps
-            d_color = clamped_backward(degree, read_features(splats, splat, 3), d_color)
-            ray = ray_to(view, read_shape(splats, splat), splats[splat, DEPTH])
-            d_ray = shade_backward(
-                betas,
-                tables,
-                gaussian,
-                motion.columns,
-                degree,
-                view,
-                ray,
-                d_color,
-                bias_corrections(betas, steps),
-            )
-            for i in ti.static(range(3)):
-                splat_grads[splat, MOMENTS + i] = d_ray[i]
+        grads, shape = read_grads(splat_grads, splat, channels.sums), read_shape(splats, splat)
+        color, depth = read_features(splats, splat, 3), splats[splat, DEPTH]
+        gaussian = gaussian_in(motion, gaussian_from_splat, splat, first)
+        if shape.log_opacity > HIDDEN and is_finite(ti.abs(grads).sum()):
+            is_reached, d_ray = gradient_size(grads) > 0, Vec3(0.0)
+            steps = statistics[cell(gaussian, ADAM_STEPS)] + ti.select(is_reached, 1, 0)
+            corrections = bias_corrections(betas, steps)
+            if is_reached:
+                view = read_view(view_floats)
+                d_color = clamped_backward(degree, color, grads[MOMENTS : MOMENTS + 3])
+                ray = ray_to(view, shape, depth)
+                d_ray = shade_backward(
+                    betas, tables, gaussian, motion.columns, degree, view, ray, d_color, corrections
+                )
 
-    ti.loop_config(block_dim=THREADS)
-    for splat in range(first, stop):
-        grads = read_grads(splat_grads, splat, channels.sums)
-        if splats[splat, LOG_OPACITY] > HIDDEN and is_finite(ti.abs(grads).sum()):
+            # Read again, the view does not take up registers while the colours step.
             view, settings = read_view(view_floats), read_constants(motion, constants)
-            gaussian = gaussian_in(motion, gaussian_from_splat, splat, first)
-            row, shape = read_row(motion, parameters, gaussian), read_shape(splats, splat)
+            row = read_row(motion, parameters, gaussian)
+            stats = read_statistics(statistics, gaussian)
             corrected = refined(motion, row, settings, scratch, splat - first)
             g = motion.slice(corrected, settings, view)
-            stats = read_statistics(statistics, gaussian)
-            write_statistics(
-                statistics, gaussian, accumulate(channels, weighted, stats, view, g, shape, grads)
-            )
-            if was_reached(grads):
-                d_ray = grads[MOMENTS : MOMENTS + 3]  # as the first loop left it
+            stats = accumulate(channels, weighted, stats, view, g, shape, grads)
+            stats.steps = steps
+            write_statistics(channels, statistics, gaussian, stats)
+            if is_reached:
                 d_slice, is_free = slice_gradient(channels, view, g, shape, grads, d_ray, penalties)
                 d_row = motion.backward(corrected, settings, view, d_slice)
                 d_row = refined_backward(motion, row, settings, scratch, splat - first, d_row)
                 gradient = penalize_row(motion, penalties, row, settings, g, d_row, is_free)
-                corrections = bias_corrections(betas, stats.steps)
                 if is_finite(gradient.sum()):
                     apply_all(betas, tables, gaussian, gradient, corrections)
                 if ti.static(betas and motion.fades):

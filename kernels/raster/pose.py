@@ -57,7 +57,7 @@ def pose_gradients(
     splat_grads: Array,
     gradients: Array,
 ):
-    """Fills a row of a table of zeros for each splat. `update_gaussians` spoils its inputs."""
+    """Fills a row of a table of zeros for each splat."""
     stop = slot_stop(motion, parameters, counters, first)
     ti.loop_config(block_dim=THREADS)
     for splat in range(first, stop):

@@ -89,7 +89,7 @@ def project_bytes(group: GroupWork, row_bytes: float) -> float:
 
 def update_bytes(group: GroupWork, state_bytes: float) -> float:
     """`state_bytes` are a Gaussian's parameters, moments and statistics, all read and written."""
-    return 2 * group.updated * state_bytes + group.live * (RECORD + 2 * GRADS)
+    return 2 * group.updated * state_bytes + group.live * (RECORD + GRADS)
 
 
 def sort(work: Work) -> list[Demand]:
