@@ -19,12 +19,17 @@ import numpy as np
 import torch
 
 import tgs
+from tgs.backend.buffer import Buffer
 from tgs.config.methods import MethodName
 from tgs.config.presets import resolve
 from tgs.config.schema import TrainConfig
+from tgs.data.decoding.blocks import BLOCK
 from tgs.data.load import load_capture
 from tgs.kernels.core import runtime
+from tgs.kernels.core.launch import Launch
 from tgs.kernels.core.runtime import impl, ti
+from tgs.kernels.optim.clamp import clamp_columns
+from tgs.kernels.unpack import unpack
 from tgs.training.start import starting_model
 from tgs.training.trainer import Trainer
 
@@ -38,6 +43,7 @@ METAL_CAPABILITIES = [
 ALLOWED = {1, 9, 22, 39, 61, 62, 63, 64}
 OP_CAPABILITY = 2 << 16 | 17
 MAX_BUFFERS = 31
+NOT_ON_METAL = {"project_tensors"}  # only for backends that share torch's memory
 
 
 def use_every_kernel() -> None:
@@ -58,6 +64,15 @@ def use_every_kernel() -> None:
     pose: Any = torch.tensor(model.cameras["cam00"].world_to_camera, requires_grad=True)
     camera = replace(model.cameras["cam00"], world_to_camera=pose)
     model.render(camera, normals=True).alpha.sum().backward()
+    use_occasional_kernels()
+
+
+def use_occasional_kernels() -> None:
+    """Those that a single step does not reach."""
+    Launch(clamp_columns, Buffer.zeros(1, 1).array)(0, 1, 0.0, 1.0)
+    shapes = (BLOCK, BLOCK, 3), (4,), (BLOCK, BLOCK, 3)
+    buffers = [Buffer.zeros(*shape, dtype=torch.uint8) for shape in shapes]
+    Launch(unpack, BLOCK, 3, *(buffer.array for buffer in buffers))()
 
 
 def trace_into(module: Any) -> list[tuple[str, str]]:
@@ -86,7 +101,7 @@ def gpu_kernels() -> set[tuple[str, str]]:
         (path.stem, name)
         for path in Path(runtime.__file__).parents[1].rglob("*.py")
         for name in re.findall(r"@ti\.kernel\ndef (\w+)", path.read_text("utf-8"))
-        if not (path.stem.endswith("_cpu") or name.endswith("_cpu"))
+        if not (path.stem.endswith("_cpu") or name.endswith("_cpu") or path.stem in NOT_ON_METAL)
     }
 
 
