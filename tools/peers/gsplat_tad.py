@@ -90,9 +90,9 @@ class GsplatTad:
         *static, group = model.groups
         self.moving, self.static = fields_of(group), fields_of(static[0]) if static else {}
         self._constants, self._camera = group.constants, GsplatCamera(camera)
-        self._is_live, self._take, self._sliced = (
-            torch.compile(each, fullgraph=True) for each in (is_live, take, sliced)
-        )
+        self._is_live = torch.compile(is_live, fullgraph=True)
+        self._take = torch.compile(take, fullgraph=True)
+        self._sliced = torch.compile(sliced, fullgraph=True)
         self._time = group.rows.new_zeros(())  # as a number, it would be compiled in
         self._trained = {name: each for name, each in self.moving.items() if name != "centre"}
         for field in self._trained.values():
