@@ -49,7 +49,8 @@ def fade(
     offset = (time - fields["centre"]) / k["period"]
     near = offset.clamp(-k["window"] / 2, k["window"] / 2)
     d = k["near_slope"] * near + k["far_slope"] * (offset - near)
-    widths = torch.where(d < 0, *fields["log_widths"].split(1, 1)).exp()
+    before, after = fields["log_widths"].split(1, 1)
+    widths = torch.where(d < 0, before, after).exp()
     return d, (fields["opacity_logit"].sigmoid() * (-((d / widths) ** 2)).exp())[:, 0]
 
 
