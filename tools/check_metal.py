@@ -30,6 +30,7 @@ from tgs.kernels.core.launch import Launch
 from tgs.kernels.core.runtime import impl, ti
 from tgs.kernels.optim.clamp import clamp_columns
 from tgs.kernels.unpack import unpack
+from tgs.splatting.static_layer import StaticLayer
 from tgs.training.start import starting_model
 from tgs.training.trainer import Trainer
 
@@ -65,6 +66,9 @@ def use_every_kernel() -> None:
     camera = replace(model.cameras["cam00"], world_to_camera=pose)
     model.render(camera, normals=True).alpha.sum().backward()
     use_occasional_kernels()
+    pipeline, view = model.player().pipeline, model.view(camera.detach(), 0)
+    layer = StaticLayer(pipeline, view)
+    layer.backward(layer.draw(view))
 
 
 def use_occasional_kernels() -> None:

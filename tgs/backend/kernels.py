@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from tgs.kernels.core import runtime
 from tgs.kernels.loss import loss_cpu, loss_gpu
-from tgs.kernels.raster import bin_cpu, bin_gpu, composite_cpu, composite_gpu
+from tgs.kernels.raster import bin_cpu, bin_gpu, composite_cpu, composite_gpu, static_layer
 from tgs.kernels.slices import network
 
 
@@ -15,6 +15,7 @@ class Kernels(NamedTuple):
     image_loss: Any
     network_forward: Any
     network_backward: Any
+    underlay: Any
 
 
 _SIMD = Kernels(
@@ -24,6 +25,7 @@ _SIMD = Kernels(
     loss_cpu.image_loss,
     network.forward_cpu,
     network.backward_cpu,
+    static_layer.underlay_cpu,
 )
 _SIMT = Kernels(
     bin_gpu.bin_splats,
@@ -32,6 +34,7 @@ _SIMT = Kernels(
     loss_gpu.image_loss,
     network.forward_gpu,
     network.backward_gpu,
+    static_layer.underlay_gpu,
 )
 
 

@@ -152,6 +152,10 @@ class Pipeline:
             self._canvases[width, height] = Canvas(width, height, self.channels)
         return self._canvases[width, height]
 
+    def clear_gradients(self) -> None:
+        for canvas in self._canvases.values():
+            canvas.gradient.clear()
+
     def read_counters(self) -> list[int]:
         """Indexed by the names in `tgs.kernels.core.view`. This waits for the device."""
         if shares_memory():

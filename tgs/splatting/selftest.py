@@ -1,5 +1,7 @@
 """A quick check of the running backend against a scene whose answer is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -15,6 +17,7 @@ from tgs.splatting.canvas import Canvas
 from tgs.splatting.device_gaussians import DeviceGaussians
 from tgs.splatting.loss import ImageLoss
 from tgs.splatting.pipeline import Pipeline
+from tgs.splatting.static_layer import StaticLayer
 from tgs.splatting.view import View
 
 DISCS = 200  # so that a GPU queues a list in several batches, and cuts one into segments
@@ -29,7 +32,8 @@ def passes_self_test() -> bool:
     place, turn = [centres * depth, depth], [one, zero, zero, zero]
     rows = [*place, *turn, SPREAD * depth, SPREAD * depth, zero, OPACITY * one, red, zero, zero]
     pipeline = Pipeline([DeviceGaussians(PLAIN, RGB, torch.cat(rows, 1), {})], Channels())
-    canvas = pipeline.render(View(Camera(SIDE, SIDE, 1.0, 1.0, 0.0, 0.0, np.eye(4))))
+    view = View(Camera(SIDE, SIDE, 1.0, 1.0, 0.0, 0.0, np.eye(4)))
+    canvas = pipeline.render(view)
     canvas.set_gradient(torch.ones(1, SIDE, SIDE))  # of the sum of the red channel
     pipeline.composite_backward(canvas)
 
@@ -37,11 +41,21 @@ def passes_self_test() -> bool:
     results = zip((image, *sums.T), _expected(centres, depth[:, 0], red), strict=True)
     if not all(_is_close(got, wanted) for got, wanted in results):
         return False
-    return not runtime.backend().is_gpu or _loss_is_right(pipeline, canvas)
+    if not runtime.backend().is_gpu:
+        return True
+    return _loss_is_right(pipeline, canvas) and _static_layer_is_right(pipeline, canvas, view)
 
 
 def _is_close(got: torch.Tensor, wanted: torch.Tensor) -> bool:
     return bool((got - wanted).norm() < 2e-3 * wanted.norm())
+
+
+def _static_layer_is_right(pipeline: Pipeline, canvas: Canvas, view: View) -> bool:
+    """Draw the discs over themselves. Depths are in near planes: a farther one puts them first."""
+    red, _, _, alpha = canvas.planes().to("cpu", copy=True)
+    layer = StaticLayer(pipeline, view)
+    drawn = layer.draw(replace(view, near=0.9)).planes()[0].cpu()
+    return _is_close(drawn, red + (1 - alpha) * red)
 
 
 def _loss_is_right(pipeline: Pipeline, canvas: Canvas) -> bool:

@@ -40,6 +40,11 @@ class Update:
         """By the names in kernels/optim/penalties.py."""
         self._penalties.write(torch.tensor([weights[name] for name in penalties.NAMES]))
 
+    def unbind(self) -> None:
+        """Call this when the pipeline's groups have changed."""
+        for name in ("_stepping", "_accumulating"):
+            self.__dict__.pop(name, None)
+
     @cached_property
     def gradient(self) -> Table:
         return Table.zeros(self._group.count, self._group.columns)
