@@ -16,6 +16,7 @@ _COLUMNS = {
     "ssim": ("SSIM", ".3f"),
     "masked_ssim": ("M-SSIM", ".3f"),
     "gaussians": ("Gaussians", ",.0f"),
+    "model_bytes": ("Bytes", ",.0f"),
     "train_seconds": ("Seconds", ".0f"),
 }
 
