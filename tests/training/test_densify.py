@@ -136,7 +136,7 @@ def test_schedules_scale_with_the_steps_but_keep_their_distance(steps):
 
 
 def test_every_rate_cools_in_a_straight_line_at_the_end(cpu):
-    options = ScheduleOptions(decay=1, final_decay=10)
+    options = ScheduleOptions(decay=1, final_decay=10, settle_steps=0)
     recipe = Recipe(steps=1000, schedule=options, static_rates={"position": 1.0, "color": 3.0})
     group, schedule = checks.random_group(StaticGaussians, 1), Schedule(recipe, checks.CLIP)
     for step, share in {0: 1, 700: 1, 850: 0.55, 1000: 0.1}.items():
@@ -157,3 +157,26 @@ def test_the_published_schedule():
         3,
         3,
     ]
+
+
+def test_pruning_drops_what_the_images_depend_on_least_for_the_shortest_time(cpu):
+    state = state_of(TadGaussians, [0.0] * 5)
+    state.group.rows[:, : state.group.columns["color"].start] = state.group.rows[0, :49].clone()
+    state.group["centre"].fill_(2.0)
+    state.group["log_widths"].fill_(-3.0)
+    state.group["log_widths"][4] = -6.0  # a brief life
+    state.stats["steps"][3] = 1  # Adam's average is still far too low
+    squares = torch.tensor([1.0, 0.2, 2.0, 0.1, 3.0])
+    state.exp_avg_sq[:, state.group.columns["log_scale"]] = squares[:, None]
+    options = DensifyOptions(prune_share=0.4, static_prune_share=0.0)
+    background = state_of(StaticGaussians, [0.0] * 5)
+    for each in (state, background):
+        Densifier(options, checks.CLIP, 1000).prune_unimportant(each, 0.95)
+    assert numbers(state) == [0, 2, 3]
+    assert len(background.group) == 5
+
+
+def test_gaussians_of_other_groups_count_towards_the_budget(cpu):
+    state = state_of(TadGaussians, [1e-3] * 4)
+    Densifier(PLAIN, checks.CLIP, 10).densify([state], 500, torch.Generator(), others=5)
+    assert len(state.group) == 5

@@ -15,6 +15,8 @@ from tgs.training.sizing import sized
         (20, 300, "vulkan", [], 30_000),
         (4, 3_000, "vulkan", [], 21_000),
         (20, 300, "cpu", [], 8_000),
+        (10, 90, "cpu", [], 7_000),
+        (10, 90, "cpu", ["--method", "tad"], 5_000),
         (20, 300, "cpu", ["--steps", "123"], 123),
         (20, 1, "cpu", ["--config", "paper"], 30_000),
     ],

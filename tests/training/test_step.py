@@ -134,7 +134,7 @@ def test_an_ordinary_step_is_a_few_launches_and_moves_only_the_target(backend, m
     target = image.pixels
     train_step(state, 1, [image])
 
-    assert len(launches) == 11
+    assert len(launches) == 10
     passed = [
         (*launch._bound, *late) if not buffer.shares_memory() else late for launch, late in launches
     ]

@@ -19,6 +19,8 @@ class StartOptions:
     """Times the distance to the neighbouring seeds."""
     degree: Degree = 3
     """Of the spherical harmonics: 0 to 3."""
+    moving_degree: Degree = 1
+    """The most that what moves gets, beside a static background. Each is seen in few images."""
 
 
 @dataclass(frozen=True)

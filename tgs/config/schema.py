@@ -37,19 +37,19 @@ RATES = {
     "position": 2.6e-4,
     "velocity": 1.6e-4,
     "bend": 7e-5,
-    "quat": 1.2e-2,
+    "quat": 2.4e-2,
     "spin": 7e-3,
-    "log_scale": 2e-2,
+    "log_scale": 4e-2,
     "growth": 6e-3,
-    "opacity_logit": 0.05,
+    "opacity_logit": 0.1,
     "log_widths": 1e-2,
     "radius": 5e-3,
-    "color": 1e-2,
+    "color": 2e-2,
     "harmonics": 6e-4,
 }
 """Of the default method's fields. Another method has other fields, and takes none of these."""
 STATIC_RATES = {
-    "position": 6e-4,
+    "position": 1.2e-3,
     "quat": 1.2e-2,
     "log_scale": 3e-2,
     "opacity_logit": 0.07,
@@ -67,9 +67,9 @@ class DensifyOptions:
     tat: Switch = True
     """Temporally adaptive thresholds: lower ones for short-lived Gaussians."""
     tat_form: Literal["bounded", "power"] = "bounded"
-    tat_alpha: NonNegativeFloat = 3.0
+    tat_alpha: NonNegativeFloat = 1.0
     tat_beta: PositiveFloat = 0.3
-    threshold: PositiveFloat = 2.8e-4
+    threshold: PositiveFloat = 2e-4
     """τ, on the mean gradient of a Gaussian's centre, in half-images."""
     reference_side: AutoFloat = 1200.0
     """Thresholds hold for images of this side squared, and rise for smaller ones. auto: for the
@@ -78,13 +78,19 @@ class DensifyOptions:
     """If not 0, large Gaussians split on their pixels' absolute gradients instead (AbsGS)."""
     start: NonNegativeInt = 500
     stop: NonNegativeInt = 17_000
-    every: PositiveInt = 200
+    every: PositiveInt = 1_000
     """Never less than 100 steps."""
     clone_size: NonNegativeFloat = 0.002
     """Gaussians up to this share of the scene's extent are cloned, and larger ones split."""
     share_opacity: Switch = False
     """Give both copies of a clone the opacity 1 − √(1 − opacity)."""
     min_opacity: Fraction = 0.005
+    prune_share: Decay = 0.1
+    """Each pruning drops this share of the moving Gaussians: those the images depend on least."""
+    static_prune_share: Decay = 0.08
+    """The same, of the static ones."""
+    prune_every: PositiveInt = 3_000
+    """From `start` to `stop`. Never less than 200 steps."""
     reset_every: NonNegativeInt = 0
     """Cap opacity at 0.01 this often while densifying: never less than 1,500 steps. 0: never."""
     replace_until: NonNegativeInt = 0
@@ -111,7 +117,7 @@ class LossOptions:
     normals: NonNegativeFloat = 0.0
     """The weight of the L1 distance between rendered normals and those of the rendered depth."""
     normals_start: NonNegativeInt = 7_500
-    color_correction: NonNegativeFloat = 1.5e-3
+    color_correction: NonNegativeFloat = 8e-4
     """The rate at which each training camera learns a gain and an offset. 0: none."""
     random_background: Switch = True
     """Behind images with a matte, so that dark surfaces do not turn transparent."""
@@ -123,10 +129,19 @@ class ScheduleOptions:
     """The rates of positions and motion fall by this factor over the run."""
     final_decay: PositiveFloat = 100.0
     """All rates also fall by this factor, in a straight line, over the last 30% of the run."""
-    band_every: NonNegativeInt = 4_000
+    band_every: NonNegativeInt = 3_000
     """Steps before each further band of harmonics joins in."""
-    half_size_until: NonNegativeInt = 0
+    half_size_until: NonNegativeInt = 15_000
     """Train on images of half the size until this step."""
+    min_half_side: PositiveInt = 160
+    """Images are not halved if their shorter side would then have fewer pixels than this."""
+    full_share: Fraction = 0.2
+    """The share of steps that train everything. The rest train what moves, over a kept picture of
+    the background. 1: all are full steps."""
+    min_full_steps: NonNegativeInt = 3_000
+    """At least so many are full steps. Unlike the others, this does not scale with --steps."""
+    settle_steps: NonNegativeInt = 4_500
+    """With fewer full steps, the background's rates rise, up to 5 times. It does not scale."""
     checkpoint_seconds: NonNegativeFloat = 120.0
 
 

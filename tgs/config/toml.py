@@ -21,6 +21,12 @@ RELEASED_DEFAULTS: Table = {
     "scene.antialias": False,
     "scene.min_pixels": 0.0,
     "scene.clear_lenses": False,
+    "start.moving_degree": 3,
+    "densify.prune_share": 0.0,
+    "densify.static_prune_share": 0.0,
+    "schedule.full_share": 1.0,
+    "schedule.settle_steps": 0,
+    "schedule.min_half_side": 64,
 }
 """By dotted name: settings that version 1 lacked, with the values that give its arithmetic."""
 MACHINE_SETTINGS = {"backend", "cache_dir", "cache_gb", "schedule.checkpoint_seconds"}

@@ -19,12 +19,13 @@ from tgs.scene.long_model import LongModel
 from tgs.scene.model import Model
 from tgs.splatting.workspace import drop_idle
 from tgs.training.camera_refinement import refined_sequence
+from tgs.training.schedule import exposure_factor
 from tgs.training.start import starting_model, starting_window
 
 CLIP, BACKGROUND = "clip", "background"
 BACKGROUND_BUDGET = 0.75  # of --max-gaussians, so that the windows are left some
 MIN_FRAMES, MAX_FRAMES = 8, 30  # that the background is trained on
-ENOUGH_STEPS, MAX_RATE_FACTOR = 3_750, 5.0  # with fewer steps, the background's rates are raised
+SETTLE_STEPS = 3_750  # with fewer steps, the background's rates are raised
 FINAL_DECAY = 10.0  # the factor by which all its rates fall at the end
 
 
@@ -62,13 +63,15 @@ def clip_stage(capture: Capture, recipe: Recipe, initial: Model | None) -> Stage
 def background_stage(capture: Capture, recipe: Recipe, initial: Model | None = None) -> Stage:
     """A few frames from all over the clip. What moves in them is trained too, then dropped."""
     share = recipe.windows.background * _share(capture, recipe, capture.frame_count)
+    if recipe.schedule.full_share < 1:  # as many steps as it would get in one piece
+        share = max(share, min(recipe.schedule.min_full_steps / recipe.steps, 1.0))
     count = min(max(round(MAX_FRAMES * share), MIN_FRAMES), MAX_FRAMES)
     frames = np.unique(np.linspace(0, capture.frame_count - 1, count).round()).tolist()
     budget = int(BACKGROUND_BUDGET * recipe.max_gaussians)
     return Stage(
         BACKGROUND,
         at_frames(capture, frames),
-        _with_background_rates(_scaled(recipe, min(share, 1.0), budget)),
+        _for_background(_scaled(recipe, min(share, 1.0), budget), recipe.steps),
         partial(starting_model, capture, centres=frames, background=initial),
         finish=lambda model: replace(model, groups=[g for g in model.groups if not g.motion.fades]),
     )
@@ -90,7 +93,11 @@ def window_stage(
     recipe = replace(
         _scaled(recipe, share, budget),
         rig=replace(recipe.rig, refine=False),
-        schedule=replace(recipe.schedule, band_every=0),  # the background needs all its bands
+        schedule=replace(
+            recipe.schedule,
+            band_every=0,  # the background needs all its bands
+            half_size_until=round(recipe.schedule.half_size_until * recipe.schedule.full_share),
+        ),
     )
     window = windows[number]
 
@@ -129,16 +136,16 @@ def _share(capture: Capture, recipe: Recipe, frames: float) -> float:
     return frames / min(capture.frame_count, recipe.windows.frames)
 
 
-def _with_background_rates(recipe: Recipe) -> Recipe:
-    """Higher for a short stage. They fall at its end, since the background is then frozen."""
-    factor = min(max(ENOUGH_STEPS / recipe.steps, 1.0), MAX_RATE_FACTOR)
-    return replace(
-        recipe,
-        static_rates={name: rate * factor for name, rate in recipe.static_rates.items()},
-        schedule=replace(
-            recipe.schedule, final_decay=max(recipe.schedule.final_decay, FINAL_DECAY)
-        ),
+def _for_background(recipe: Recipe, clip_steps: int) -> Recipe:
+    """Every step is full. The rates fall at the end, since the background is then frozen."""
+    own = recipe.schedule
+    settle_steps, final_decay = (
+        max(own.settle_steps, SETTLE_STEPS),
+        max(own.final_decay, FINAL_DECAY),
     )
+    schedule = replace(own, full_share=1.0, settle_steps=settle_steps, final_decay=final_decay)
+    rate = recipe.loss.color_correction * exposure_factor(clip_steps, recipe.steps)
+    return replace(recipe, schedule=schedule, loss=replace(recipe.loss, color_correction=rate))
 
 
 def _scaled(recipe: Recipe, share: float, budget: int) -> Recipe:

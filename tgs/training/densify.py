@@ -6,7 +6,7 @@ from tgs.config.schema import DensifyOptions
 from tgs.methods.gaussians import Clip, Gaussians, logit
 from tgs.training.optimizer import GroupState
 from tgs.training.order import sort_keys
-from tgs.training.scores import densify_score, replacement_scores
+from tgs.training.scores import densify_score, importance, replacement_scores
 
 RESET_OPACITY = 0.01
 
@@ -15,10 +15,13 @@ class Densifier:
     def __init__(self, options: DensifyOptions, clip: Clip, budget: int) -> None:
         self.budget, self._options, self._clip = budget, options, clip
 
-    def densify(self, states: list[GroupState], side: float, generator: torch.Generator) -> None:
+    def densify(
+        self, states: list[GroupState], side: float, generator: torch.Generator, others: int = 0
+    ) -> None:
         """Double those whose gradient passes the threshold: the highest scores, if not all fit.
 
         A splat of so many pixels has a gradient that falls with `side`, the root of the image area.
+        `others` are Gaussians of other groups that count towards the budget.
         """
         scale = side / (self._options.reference_side or side)
         keeps = [self._survivors(state.group) for state in states]
@@ -27,7 +30,9 @@ class Densifier:
             densify_score(state, large, self._options, self._clip) * scale * keep
             for state, large, keep in zip(states, larges, keeps, strict=True)
         ]
-        chosen = _best(scores, self.budget - sum(int(keep.sum()) for keep in keeps), least=1.0)
+        chosen = _best(
+            scores, self.budget - others - sum(int(keep.sum()) for keep in keeps), least=1.0
+        )
         for state, keep, large, parents in zip(states, keeps, larges, chosen, strict=True):
             self._rebuild(state, keep, parents, large, generator)
 
@@ -38,6 +43,14 @@ class Densifier:
         chosen = _best(scores, sum(int((~keep).sum()) for keep in keeps), least=1e-9)
         for state, keep, parents in zip(states, keeps, chosen, strict=True):
             self._rebuild(state, keep, parents, torch.zeros_like(keep), generator)
+
+    def prune_unimportant(self, state: GroupState, beta: float) -> None:
+        """Drop the share that the images depend on least. `beta` is Adam's second."""
+        options = self._options
+        share = options.prune_share if state.group.motion.fades else options.static_prune_share
+        if dropped := int(share * len(state.group)):
+            order = importance(state, beta, self._clip).argsort(stable=True)
+            state.keep(order[dropped:].sort().values)
 
     def prune(self, states: list[GroupState]) -> None:
         """Drop the faint ones, and then the faintest of any that are over the budget."""

@@ -1,9 +1,10 @@
-"""Densification scores, from the statistics that the backward kernel adds up."""
+"""Scores for densifying and pruning, from the statistics that the backward kernel adds up."""
 
 import torch
 
 from tgs.config.schema import DensifyOptions
 from tgs.methods.gaussians import Clip
+from tgs.scene.model import lifespans
 from tgs.training.optimizer import GroupState
 
 LOWEST_POWER_FACTOR = 0.25
@@ -58,3 +59,18 @@ def replacement_scores(states: list[GroupState]) -> list[torch.Tensor]:
         error / largest + state.group.opacities() + state.group.motion_score()
         for error, state in zip(errors, states, strict=True)
     ]
+
+
+def importance(state: GroupState, beta: float, clip: Clip) -> torch.Tensor:
+    """[N] how much the images depend on each Gaussian, up to a factor.
+
+    Adam's mean square of the gradient by its size is about the change in an image if it shrank
+    away, as in Speedy-Splat's score. That counts once for each frame of its life.
+    """
+    group = state.group
+    squares = state.exp_avg_sq[:, group.columns["log_scale"]].sum(1)
+    score = squares / (1 - beta ** state.stats["steps"].clamp(min=1))
+    if group.motion.fades:
+        births, deaths = (each.clamp(-1, clip.frame_count) for each in lifespans(group, clip.fps))
+        score *= (deaths - births).clamp(min=0)
+    return score.nan_to_num(0)

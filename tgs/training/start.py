@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import torch
 
+from tgs.camera import Camera
 from tgs.config.schema import Recipe
+from tgs.config.seeding import SeedOptions
 from tgs.data.capture import Capture
 from tgs.methods.gaussians import Clip, Gaussians
 from tgs.methods.registry import kind_of
@@ -15,7 +19,8 @@ from tgs.scene.clearance import CLOSEST_SHARE, MAX_POINTS, visible_depths
 from tgs.scene.model import Model
 from tgs.seeding import points
 from tgs.seeding.points import Points, Seeds
-from tgs.seeding.seed import seed_capture
+from tgs.seeding.seed import seed_capture, seed_moving
+from tgs.splatting.player import Player
 from tgs.splatting.view import NEAR
 
 SEEDS_SHARE = 0.7  # of the budget, which leaves densification some room
@@ -34,7 +39,7 @@ def starting_model(
     """
     clip = Clip(capture.frame_count, capture.fps, 1.0)
     centres = centres or clip.centres(recipe.start.centre_every)
-    seeds = _seeds(capture, centres, recipe, recipe.max_gaussians)
+    seeds = seed_capture(capture, centres, _seed_options(recipe, recipe.max_gaussians), recipe.seed)
     closest, pixel = _measure(seeds, capture)
     near = recipe.scene.clearance * closest or NEAR
     # Cameras that stand together take the scene's scale from its distance.
@@ -64,15 +69,24 @@ def starting_window(capture: Capture, window: Window, background: Model, recipe:
     """Only what differs from the whole clip's background, even if it rests during this window."""
     clip = Clip(window.frame_count, capture.fps, background.extent)
     centres = [window.first + centre for centre in clip.centres(recipe.start.centre_every)]
-    moving = _seeds(capture, centres, recipe, recipe.max_gaussians + background.count).moving
+    options = _seed_options(recipe, recipe.max_gaussians + background.count)
+    depth_of = partial(_depth_image, background.player(depth=True))
+    moving = seed_moving(capture, centres, depth_of, options, recipe.seed)
     moving = _thinned(moving, recipe.max_gaussians, recipe)
     groups = _moving_groups(replace(moving, frames=moving.frames - window.first), clip, recipe)
     return replace(background, groups=groups, frame_count=window.frame_count)
 
 
-def _seeds(capture: Capture, centres: Sequence[float], recipe: Recipe, budget: int) -> Seeds:
+def _seed_options(recipe: Recipe, budget: int) -> SeedOptions:
     most = min(recipe.seeding.max_points, max(int(SEEDS_SHARE * budget), 100))
-    return seed_capture(capture, centres, replace(recipe.seeding, max_points=most), recipe.seed)
+    return replace(recipe.seeding, max_points=most)
+
+
+def _depth_image(player: Player, camera: Camera) -> torch.Tensor:
+    """NaN where the background is mostly empty."""
+    image = player.render(camera, 0)
+    assert image.depth is not None
+    return (image.depth / image.alpha).where(image.alpha > 0.5, torch.nan)
 
 
 def _thinned(seeds: Points, budget: int, recipe: Recipe) -> Points:
@@ -80,13 +94,18 @@ def _thinned(seeds: Points, budget: int, recipe: Recipe) -> Points:
 
 
 def _moving_groups(seeds: Points, clip: Clip, recipe: Recipe) -> list[Gaussians]:
+    """Before a static background."""
+    degree = min(recipe.start.degree, recipe.start.moving_degree)
+    recipe = replace(recipe, start=replace(recipe.start, degree=degree))
     return [kind_of(recipe.method).seeded(seeds, clip, recipe)] if len(seeds) else []
 
 
 def _groups(seeds: Seeds, clip: Clip, recipe: Recipe) -> list[Gaussians]:
-    if recipe.start.static:
+    if recipe.start.static and len(seeds.static):
         static = StaticGaussians.seeded(seeds.static, clip, recipe)
         groups = [static, *_moving_groups(seeds.moving, clip, recipe)]
+    elif recipe.start.static:
+        groups = [kind_of(recipe.method).seeded(seeds.moving, clip, recipe)]
     else:
         groups = [kind_of(recipe.method).seeded_with_background(seeds, clip, recipe)]
     return [group for group in groups if len(group)]

@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 
-from tgs.camera import Camera
 from tgs.training.losses import LossTerm, Step, backward_terms
 from tgs.training.sampler import TrainingImage
 from tgs.training.state import TrainState
@@ -28,27 +26,31 @@ def train_step(
     )
     for image in images:
         # Choose the view.
-        factor = state.schedule.downscale(number, min(image.camera.width, image.camera.height))
-        view = replace(
-            state.scene.view(downscaled(image.camera, factor), image.frame), degree=state.degree
-        )
+        view = state.view(image.camera, image.frame, number)
+        factor = image.camera.width // view.camera.width
         if state.alpha == "matte" and recipe.loss.random_background:
             view = replace(view, background=image.random_color)
         if refiner:
             refiner.camera_index = image.camera_index
 
         # Forward: cull by time, slice, project, sort and composite.
-        canvas = pipeline.draw(view) if is_all_in_kernels else pipeline.render(view)
+        layer = state.static_layers[image.camera_index] if state.static_layers else None
+        draw = layer.draw if layer else pipeline.draw
+        canvas = draw(view)
+        while not is_all_in_kernels and pipeline.make_room(pipeline.read_counters()):
+            draw(view)
 
         # The loss, and its gradient by the image. This also trains the colour correction.
-        state.image_loss(canvas, image.pixels, image.camera_index, factor)
+        state.image_loss(canvas, image.pixels, image.camera_index, factor, drawn_only=bool(layer))
         direct = (
             backward_terms(terms, Step(state, canvas, view.camera, image, number)) if terms else {}
         )
 
         # Backward: to the splats, to the camera, and to the Gaussians, where fused Adam steps.
+        if layer:
+            layer.backward(canvas)
         pipeline.composite_backward(canvas)
-        if refiner:
+        if refiner and not layer:
             refiner.step()
         for index, optimizer in enumerate(state.optimizers):
             optimizer.backward(*direct.get(index, ()))
@@ -56,12 +58,3 @@ def train_step(
     # Adam on what the backward kernel did not step: networks, and all under `--optimizer torch`.
     for optimizer in state.optimizers:
         optimizer.step(number)
-
-
-@lru_cache(maxsize=4096)
-def downscaled(camera: Camera, factor: int) -> Camera:
-    """The camera of the image averaged over whole squares of `factor` pixels a side."""
-    if factor == 1:
-        return camera
-    width, height = camera.width // factor, camera.height // factor
-    return replace(camera, width=width * factor, height=height * factor).resized(width, height)

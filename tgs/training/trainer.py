@@ -1,5 +1,6 @@
 """The training loop. It runs steps without waiting for the device, and edits the model between."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from itertools import islice
 from statistics import fmean
@@ -19,7 +20,6 @@ from tgs.scene.model import Model
 from tgs.training.densify import Densifier, reset_opacity
 from tgs.training.exposure import color_trends
 from tgs.training.losses import LossTerm, recipe_terms
-from tgs.training.optimizer import GroupState
 from tgs.training.sampler import ImageSampler
 from tgs.training.schedule import SYNC_EVERY
 from tgs.training.state import TrainState
@@ -47,7 +47,7 @@ class Trainer:
         It trains a copy of the model. With a `checkpoint`'s `state_dict()`, it goes on in place.
         """
         self.recipe, self.loss = recipe, float("nan")
-        """The mean image loss since the last callback."""
+        """The mean image loss since the last callback. During moving steps, it stays."""
         self.state = TrainState(model, recipe, capture.train, capture.alpha, frozen, bool(losses))
         self.sampler = ImageSampler(capture.train, recipe.seed)
         self._terms = [*recipe_terms(recipe), *losses]
@@ -107,7 +107,9 @@ class Trainer:
         if images := counters[STEPS] - self._images_counted:
             self._images_counted += images
             state.step += images // self.recipe.images_per_step
-            self.loss = state.image_loss.take_total() / images
+            loss = state.image_loss.take_total() / images
+            if not state.static_layers or math.isnan(self.loss):  # those see a part of each image
+                self.loss = loss
         if counters[SKIPPED] > MAX_SKIPPED:
             raise TgsError(
                 f"the loss was not finite on {counters[SKIPPED]} images; lower the rates"
@@ -116,32 +118,34 @@ class Trainer:
 
     def _after_step(self) -> None:
         state, schedule, step = self.state, self.state.schedule, self.step
-        if state.camera_refiner:
+        if state.camera_refiner and not state.static_layers:
             state.camera_refiner.fix_gauge()
-        changes = schedule.densifies(step), schedule.replaces(step), schedule.resets_opacity(step)
-        if step % (2 * SYNC_EVERY) and not any(changes):
+        events = schedule.prunes, schedule.densifies, schedule.replaces, schedule.resets_opacity
+        edits = any(happens(step) for happens in events)
+        if step % (2 * SYNC_EVERY) and not edits:
             return
         state.image_loss.detrend_exposure(self._trends)
         if self._clearance:
             for optimizer in state.optimizers:
                 self._clearance.clear(optimizer.device_group)
-        # On Vulkan and Metal, editing takes every table to the host and back.
-        if any(changes):
-            with state.editing() as groups:
-                self._edit(groups, *changes)
+        if edits:  # on Vulkan and Metal, that takes the tables to the host and back
+            self._edit()
         for optimizer in state.optimizers:
             optimizer.clamp(optimizer.group.limits(self.recipe))
 
-    def _edit(
-        self, groups: list[GroupState], densifies: bool, replaces: bool, resets: bool
-    ) -> None:
-        generator = torch.Generator(torch_device()).manual_seed(hash((self.recipe.seed, self.step)))
-        if densifies:
-            self._densifier.densify(groups, self._image_side(self.step - 1), generator)
-        elif replaces:
-            self._densifier.replace(groups, generator)
-        for each in groups:
-            if resets:
+    def _edit(self) -> None:
+        schedule, step, densifier = self.state.schedule, self.step, self._densifier
+        generator = torch.Generator(torch_device()).manual_seed(hash((self.recipe.seed, step)))
+        in_budget = self.count - self.state.scene.count
+        with self.state.editing(trained_only=True) as groups:
+            others = in_budget - sum(len(each.group) for each in groups)
+            for each in groups if schedule.prunes(step) else ():
+                densifier.prune_unimportant(each, self.recipe.betas[1])
+            if schedule.densifies(step):
+                densifier.densify(groups, self._image_side(step - 1), generator, others)
+            elif schedule.replaces(step):
+                densifier.replace(groups, generator)
+            for each in groups if schedule.resets_opacity(step) else ():
                 reset_opacity(each)
 
     def _image_side(self, step: int) -> float:
