@@ -95,6 +95,7 @@ def test_moving_steps_are_whole_blocks_that_leave_enough_full_ones(steps, share,
     [
         {"alpha": "matte"},
         {"with_depth": True},
+        {"cameras": [replace(SEQUENCES[0], cameras=[CAMERA.resized(3840, 2160)] * 2)] * 20},
         {"cameras": [replace(SEQUENCES[0], cameras=[CAMERA, CAMERA.resized(61, 43)])]},
     ],
 )

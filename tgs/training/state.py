@@ -1,5 +1,6 @@
 """All that training changes, in one object."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -26,6 +27,7 @@ from tgs.training.camera_refinement import CameraRefiner
 from tgs.training.optimizer import GroupState, Optimizer
 from tgs.training.schedule import SYNC_EVERY, Schedule
 
+MAX_LAYER_PIXELS = 140_000_000  # of all the cameras: 2 GB of static layers
 _TABLES = {"means": "exp_avg", "squares": "exp_avg_sq", "statistics": "stats_table"}  # by file key
 
 
@@ -55,6 +57,7 @@ class TrainState:
             {group.motion.fades for group in (*frozen, *model.groups)} == {False, True}
             and bool(cameras)
             and all(each.is_fixed for each in cameras)
+            and sum(math.prod(each.size) for each in cameras) <= MAX_LAYER_PIXELS
             and alpha != "matte"  # its images have a new colour behind them each time
             and not (with_depth or recipe.loss.normals or recipe.loss.lpips)  # they see it all
             and recipe.optimizer == "fused"
