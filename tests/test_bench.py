@@ -61,3 +61,10 @@ def test_the_command_reports_a_model_as_a_table_and_as_json(cpu, tmp_path, capsy
         "update",
     ]
     assert result["peak_bytes"] > 3 * 6000 * 97 * 4
+
+
+def test_steps_are_timed_at_the_workloads_own_size(cpu):
+    recipe = resolve(TrainConfig, "arc", "")
+    training = measure.FixedTraining(make_model(Workload(384, 320, 50, 1.0), recipe), recipe, 1)
+    camera = training.views[0].camera
+    assert training.state.view(camera, 0, 0).camera == camera

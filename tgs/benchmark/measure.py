@@ -85,9 +85,8 @@ class FixedTraining:
         noise = torch.Generator().manual_seed(recipe.seed)
         pixels = torch.randint(256, (camera.height, camera.width, 3), generator=noise)
         self.target = Buffer.of(pixels.byte())
-        still = replace(
-            recipe, rates={}, static_rates={}, schedule=replace(recipe.schedule, band_every=0)
-        )
+        schedule = replace(recipe.schedule, band_every=0, half_size_until=0)
+        still = replace(recipe, rates={}, static_rates={}, schedule=schedule)
         self.state = TrainState(model, still)
         self.run(self.views[:1])
         for view in self.views:  # find the room that the pairs need

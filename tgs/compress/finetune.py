@@ -31,7 +31,9 @@ def fine_tune(model: Model, capture: Capture, recipe: Recipe, steps: int) -> Mod
             random_background=recipe.loss.random_background,
         ),
         rig=RigOptions(refine=False),
-        schedule=ScheduleOptions(decay=DECAY, final_decay=DECAY, band_every=0),
+        schedule=ScheduleOptions(
+            decay=DECAY, final_decay=DECAY, band_every=0, half_size_until=0, settle_steps=0
+        ),
     )
     trainer = Trainer(model, capture, brief)
     say("Fine-tuning what pruning left")

@@ -141,7 +141,7 @@ class ScheduleOptions:
     min_full_steps: NonNegativeInt = 3_000
     """At least so many are full steps. Unlike the others, this does not scale with --steps."""
     settle_steps: NonNegativeInt = 4_500
-    """With fewer full steps, the background's rates rise, up to 5 times. It does not scale."""
+    """With fewer full steps, the background's rates rise to make up. It does not scale."""
     checkpoint_seconds: NonNegativeFloat = 120.0
 
 

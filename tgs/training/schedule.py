@@ -18,7 +18,8 @@ SYNC_EVERY = 50  # steps between changes of the rates, and between waits for the
 MIN_DENSIFY_GAP, MIN_PRUNE_GAP, MIN_RESET_GAP = 100, 200, 1_500
 COOLDOWN = 0.3  # of the run
 FINAL_SHARE = 0.1  # of the full steps come after the moving ones
-MAX_HASTE, MAX_EXPOSURE_FACTOR = 5.0, 2.0
+MAX_EXPOSURE_FACTOR = 2.0
+MAX_HASTE, MAX_HASTENED_POSITION_RATE = 5.0, 1.8e-3  # faster positions tear small images apart
 HASTE_POWERS = {"position": 1.0, "log_scale": 1.0, "quat": 0.5, "opacity_logit": 0.5, "color": 0.5}
 
 
@@ -98,7 +99,8 @@ class Schedule:
     def _haste(self) -> float:
         """How many times too few steps the background has. Its rates rise to make up for it."""
         haste = self.recipe.schedule.settle_steps / self._background_steps
-        return 1.0 if self.is_background_frozen else min(max(haste, 1.0), MAX_HASTE)
+        position = self.recipe.static_rates.get("position") or 1e-9
+        return max(min(haste, MAX_HASTE, MAX_HASTENED_POSITION_RATE / position), 1.0)
 
     @property
     def _static_rates(self) -> dict[str, float]:
