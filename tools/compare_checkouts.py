@@ -19,7 +19,7 @@ import tyro
 from tgs.runs.folder import RunFolder
 from tools.runs import Record, print_table
 
-WARM_UP = ["--data", "demo:cameras=4,frames=4,size=48x36", "--steps", "2600"]  # both kinds of step
+WARM_UP = ["--data", "demo:cameras=4,frames=4,size=48x36", "--steps", "3200"]  # both kinds of step
 
 
 @dataclass(frozen=True)
