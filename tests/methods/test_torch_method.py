@@ -216,12 +216,20 @@ def data():
 
 
 def test_the_default_method_in_torch_scores_as_the_kernel_does(cpu, data):
-    kernel, ours = (
-        tgs.evaluate(tgs.fit(data, method=method, steps=400), data)
-        for method in ("arc", TorchArc())
-    )
-    assert ours["psnr"] > 25 and ours["psnr"] == pytest.approx(kernel["psnr"], abs=0.3)
-    assert ours["gaussians"] == pytest.approx(kernel["gaussians"], rel=0.03)
+    def fitted_psnr(model):
+        """On the training images. The one held-out view varies by 1 dB from seed to seed."""
+        player = model.player()
+        errors = [
+            player.render(each.cameras[i], i).color - torch.from_numpy(each.image(i)) / 255
+            for each in data.train
+            for i in range(len(each))
+        ]
+        return float(-10 * torch.stack(errors).square().mean().log10())
+
+    kernel, ours = (tgs.fit(data, method=method, steps=400) for method in ("arc", TorchArc()))
+    assert tgs.evaluate(ours, data)["psnr"] > 25
+    assert fitted_psnr(ours) == pytest.approx(fitted_psnr(kernel), abs=0.3)
+    assert ours.count == pytest.approx(kernel.count, rel=0.03)
 
 
 def test_a_run_resumes_exactly_and_exports(cpu, data, tmp_path):
