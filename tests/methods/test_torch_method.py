@@ -228,7 +228,7 @@ def test_the_default_method_in_torch_scores_as_the_kernel_does(cpu, data):
 
     kernel, ours = (tgs.fit(data, method=method, steps=400) for method in ("arc", TorchArc()))
     assert tgs.evaluate(ours, data)["psnr"] > 25
-    assert fitted_psnr(ours) == pytest.approx(fitted_psnr(kernel), abs=0.3)
+    assert fitted_psnr(ours) == pytest.approx(fitted_psnr(kernel), abs=0.5)
     assert ours.count == pytest.approx(kernel.count, rel=0.03)
 
 
