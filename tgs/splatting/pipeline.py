@@ -93,11 +93,12 @@ class Pipeline:
         """What `composite_backward` adds up for each splat."""
         return Buffer.empty(self.splats.shape[0], SUMS)
 
-    def render(self, view: View) -> Canvas:
-        """Draw the view, whatever it takes. This waits for the device."""
-        canvas = self.draw(view)
+    def render(self, view: View, draw: Callable[[View], Canvas] | None = None) -> Canvas:
+        """`draw` the view, again if it overflowed. This waits for the device."""
+        draw = draw or self.draw
+        canvas = draw(view)
         while self.make_room(self.read_counters()):
-            self.draw(view)
+            draw(view)
         return canvas
 
     def draw(self, view: View) -> Canvas:

@@ -36,9 +36,7 @@ def train_step(
         # Forward: cull by time, slice, project, sort and composite.
         layer = state.static_layers[image.camera_index] if state.static_layers else None
         draw = layer.draw if layer else pipeline.draw
-        canvas = draw(view)
-        while not is_all_in_kernels and pipeline.make_room(pipeline.read_counters()):
-            draw(view)
+        canvas = draw(view) if is_all_in_kernels else pipeline.render(view, draw)
 
         # The loss, and its gradient by the image. This also trains the colour correction.
         state.image_loss(canvas, image.pixels, image.camera_index, factor, drawn_only=bool(layer))
